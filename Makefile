@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint format peers bench evidence clean
+
+demo: $(VENV)/.dev
+	$(BIN)/python examples/wgmma_gemm.py
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -rs -W error::hwsim.HwsimWarning -W error::RuntimeWarning
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+peers: $(VENV)/.peers
+
+bench: $(VENV)/.peers
+	$(BIN)/python -m benchmarks
+
+evidence: $(VENV)/.peers
+	$(BIN)/python -m conformance.evidence
+
+clean:
+	rm -rf $(VENV) build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(VENV)/.dev: pyproject.toml
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hwsim needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(VENV)/.peers: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --editable '.[peers]'
+	touch $@

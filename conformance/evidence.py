@@ -1,0 +1,111 @@
+"""Generates hwsim/evidence.json by running every comparison. One differing bit stops it."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from conformance import mmasim_peer, vectors
+from hwsim import AssumedWarning, evidence
+from hwsim.evidence import Entry, Level
+from hwsim.isa import CHIPS
+from hwsim.isa.arithmetic import datapath_of
+from hwsim.isa.operands import layout_behaviour
+from hwsim.isa.selection import UNITS, dense_forms
+from hwsim.warpgroup import Descriptor
+
+Claim = tuple[str | None, Entry]
+
+_MANUAL, _MACHINE_CODE, _CUTE = "PTX ISA manual", "machine code from ptxas 13.0", "CuTe, CUTLASS 4.7.0"
+
+
+def generate() -> str:
+    """The text of the table."""
+    best: dict[str, Entry] = {}
+    strength = list(reversed(Level)).index
+
+    def claim(behaviour: str | None, entry: Entry) -> None:
+        assert behaviour is not None
+        held = best.get(behaviour)
+        if held is None or strength(entry.level) > strength(held.level):
+            best[behaviour] = entry
+        elif entry.source == held.source:
+            best[behaviour] = Entry(held.level, held.source, held.cases + entry.cases)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", AssumedWarning)  # the old table may lack what is being compared
+        for found in (*_compared_arithmetic(), *_compared_layouts(), *_documented()):
+            claim(*found)
+    for found in list(_shared_by_mma_and_wmma(best)):
+        claim(*found)
+    rows = (f" {json.dumps(name)}: {json.dumps([e.level, e.source, e.cases])}" for name, e in sorted(best.items()))
+    return "{\n" + ",\n".join(rows) + "\n}\n"
+
+
+def _require_none(mismatches: int, what: object) -> None:
+    if mismatches:
+        raise AssertionError(f"{what}: {mismatches} results differ")
+
+
+def _compared_arithmetic() -> Iterator[Claim]:
+    if not (vectors.gpu_result_files() and vectors.hard_files()):
+        raise SystemExit(f"No vectors in {vectors.ROOT}. Set HWSIM_VECTORS.")
+    for path in vectors.gpu_result_files():
+        cases = vectors.read_gpu_results(path)
+        _require_none(cases.count_mismatches("numpy"), path)
+        source = f"{path.parent.parent.name}, recorded by Khattak and Mikaitis"
+        yield cases.datapath.behaviour, Entry(Level.PUBLISHED, source, len(cases.d))
+    for path in vectors.hard_files():
+        cases = vectors.read_hard_results(path)
+        _require_none(cases.count_mismatches("numpy"), path)
+        yield cases.datapath.behaviour, Entry(Level.PEER, "MMA-Sim 2.1.1", len(cases.d))
+    for datapath, mismatches in mmasim_peer.comparisons():
+        _require_none(mismatches, datapath.name)
+        yield datapath.behaviour, Entry(Level.PEER, "MMA-Sim 2.1.1", mmasim_peer.SIDE**2)
+
+
+def _compared_layouts() -> Iterator[Claim]:
+    for name, op, ours, theirs in vectors.fragment_tables():
+        _require_none(not np.array_equal(ours, theirs), name)
+        yield layout_behaviour(op.form, op.chip), Entry(Level.PEER, _CUTE, theirs.size // 2)
+    for case, table in vectors.smem_cases():
+        for step in case["steps"]:
+            shape = case["rows"], case["k"]
+            ours = Descriptor.decode(step["desc"]).addresses(shape, f"u{8 * case['elem_bytes']}", case["major"])
+            _require_none(
+                not np.array_equal(ours, table[step["row0"] :, step["k0"] :][: shape[0], : shape[1]]), case["name"]
+            )
+            yield "addressing/wgmma", Entry(Level.PEER, _CUTE, ours.size)
+
+
+def _documented() -> Iterator[Claim]:
+    """What was written from a source, with no results to compare."""
+    yield from ((f"addressing/{unit}", Entry(Level.DOCUMENTED, _MANUAL)) for unit in ("mma", "wmma"))
+    yield "layouts/wmma/sm_70/m16n16k16", Entry(Level.PEER, "the index formulas of wmma_extension")
+    for chip in CHIPS.values():
+        for form in (form for unit in UNITS for form in dense_forms(chip, unit)):
+            behaviour = datapath_of(form, chip).behaviour or ""
+            if form.types[0] in ("s32", "f64"):
+                yield behaviour, Entry(Level.DOCUMENTED, _MANUAL)
+            elif chip.number > 70 and (form.unit == "wmma" or "m8n8k4" in behaviour or "mma/fp8" in behaviour):
+                yield behaviour, Entry(Level.DOCUMENTED, _MACHINE_CODE)
+            if form.unit == "mma":
+                yield layout_behaviour(form, chip), Entry(Level.DOCUMENTED, _MANUAL)
+            elif form.unit == "wmma" and chip.number > 70:
+                yield layout_behaviour(form, chip), Entry(Level.DOCUMENTED, _MACHINE_CODE)
+
+
+def _shared_by_mma_and_wmma(known: dict[str, Entry]) -> Iterator[Claim]:
+    """For 16-bit and f64 inputs, ptxas turns both into the same machine instruction."""
+    for behaviour, entry in known.items():
+        for unit, other in (("mma", "wmma"), ("wmma", "mma")):
+            if any(f"/{unit}/{inputs}/" in behaviour for inputs in ("f16", "bf16", "f64")):
+                through = Entry(entry.level, f"{entry.source}, through {unit}", entry.cases)
+                yield behaviour.replace(f"/{unit}/", f"/{other}/"), through
+
+
+if __name__ == "__main__":
+    evidence.TABLE_PATH.write_text(generate(), encoding="utf-8")

@@ -1,0 +1,125 @@
+"""Readers for the vector sets that are kept outside the repository, at $HWSIM_VECTORS."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import hwsim
+from hwsim.isa.arithmetic import Datapath
+from hwsim.isa.chips import chip_of
+from hwsim.isa.selection import select
+from hwsim.layout import Layout
+from hwsim.numerics import format_of
+from hwsim.numerics.arrays import Array
+
+ROOT = Path(os.environ.get("HWSIM_VECTORS") or Path(__file__).resolve().parents[2] / "shared" / "vectors")
+
+
+@dataclass(frozen=True)
+class DotProducts:
+    """Cases of `d = a . b + c`, one per row, as values."""
+
+    arch: str
+    unit: str
+    types: tuple[str, str, str]
+    a: Array
+    b: Array
+    c: Array
+    d: Array
+
+    @property
+    def datapath(self) -> Datapath:
+        return select(chip_of(self.arch), self.unit, *self.types)
+
+    def count_mismatches(self, engine: str) -> int:
+        a, b, c = self.a[:, None, :], self.b[:, :, None], self.c[:, None, None]
+        d = hwsim.matmul(a, b, c, self.arch, self.unit, self.types[:2], engine=engine).ravel()
+        return int(np.count_nonzero(d.view(f"u{d.itemsize}") != self.d.view(f"u{self.d.itemsize}")))
+
+
+def gpu_result_files() -> list[Path]:
+    return sorted(ROOT.glob("gpu-dot-products/*/*/d_*.txt"))
+
+
+def read_gpu_results(path: Path) -> DotProducts:
+    """One result file of Khattak and Mikaitis's recordings, with its inputs."""
+    gpu, folder = path.parent.parent.name, path.parent.name
+    inputs, acc = format_of(folder), format_of(path.stem.rpartition("_")[2])
+
+    def read(name: str, base: int) -> Array:
+        lines = path.with_name(name).read_text(encoding="utf-8-sig").split("\n")
+        return np.array([[int(word, base) for word in line.split()] for line in lines if line.strip()], np.uint32).view(
+            np.float32
+        )
+
+    a, b = (read(f"{operand}_{gpu}_{folder}.txt", 16).astype(inputs.dtype) for operand in "ab")
+    c, d = (read(name, 2).ravel().astype(acc.dtype) for name in (f"c_{gpu}_fp32.txt", path.name))
+    arch, unit = chip_of(gpu).name, "wmma" if inputs.bits > 8 else "mma"
+    if (arch, unit, acc.name) == ("sm_90", "mma", "f32"):  # these were recorded with wgmma, and without c
+        unit, c = "wgmma", np.zeros_like(c)
+    return DotProducts(arch, unit, (inputs.name, inputs.name, acc.name), a, b, c, d)
+
+
+def hard_files() -> list[Path]:
+    return sorted(ROOT.glob("hard-dot-products/*.npz"))
+
+
+def read_hard_results(path: Path) -> DotProducts:
+    """One file of MMA-Sim's results."""
+    arch, unit, a, b, acc = path.stem.split("-")
+    with np.load(path) as file:
+        arrays = (file[name].view(format_of(type).dtype) for name, type in zip("abcd", (a, b, acc, acc), strict=True))
+        return DotProducts(arch, unit, (a, b, acc), *arrays)
+
+
+def smem_cases() -> Iterator[tuple[dict[str, Any], Array]]:
+    """CuTe's tiles, each with the address of every element."""
+    with np.load(ROOT / "layouts/smem_addr.npz") as tables:
+        for case in json.loads((ROOT / "layouts/smem_cases.json").read_text(encoding="utf-8")):
+            yield case, tables[case["name"]]
+
+
+def fragment_tables() -> Iterator[tuple[str, hwsim.Instruction, Array, Array]]:
+    """CuTe's wgmma and mma tables: a name, an instruction, and hwsim's and CuTe's [thread, value, 2]."""
+    with np.load(ROOT / "layouts/fragments.npz") as tables:
+        for name, table in tables.items():
+            if match := re.fullmatch(r"mma_(\w+)_([ABC])", name):
+                op = hwsim.instruction(_mma_opcode(match[1]))
+                layout = op.layout(match[2].lower())
+                lanes = tables["mma_m8n8k4_f16_lanes"] if layout.products > 1 else np.arange(32)
+                for product in range(layout.products):
+                    ours = layout.coords[layout.product_of_thread == product]
+                    right_lanes = (layout.product_of_thread[lanes + 4 * product] == product).all()
+                    yield name, op, ours if right_lanes else ours[:0], table
+            elif name.startswith("wgmma_"):
+                yield name, *_wgmma_table(name, table)
+
+
+def _mma_opcode(words: str) -> str:
+    return f"mma.sync.aligned.{words.replace('_', '.')}{'.and.popc' * ('b1' in words)}"
+
+
+def _wgmma_table(name: str, table: Array) -> tuple[hwsim.Instruction, Array, Array]:
+    *_, operand, detail = name.split("_")
+    if operand == "D":
+        op = hwsim.instruction(f"wgmma.mma_async.sync.aligned.m64{detail}k16.f32.f16.f16")
+        return op, op.layout("d").coords, table
+    sparse, bits = "_sp_" in name, format_of(detail).bits
+    k, d = (1 + sparse) * 256 // bits, "s32" if detail == "s8" else "f32"
+    op = hwsim.instruction(f"wgmma.mma_async{'.sp' * sparse}.sync.aligned.m64n8k{k}.{d}.{detail}.{detail}")
+    if operand == "E":  # CuTe lists every logical element that a nibble covers
+        return op, _widened(op.layout("meta"), 2 if detail == "tf32" else 4), table
+    return op, op.layout("a").coords, table[:, ::2] // (1, 2) if sparse else table
+
+
+def _widened(layout: Layout, chunk: int) -> Array:
+    within = np.arange(chunk)[:, None] * (0, 1)
+    return np.asarray(layout.coords[:, :, None] * (1, chunk) + within).reshape(layout.threads, -1, 2)

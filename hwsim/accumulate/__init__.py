@@ -1,0 +1,8 @@
+"""Every dot-product rule, and the two engines that run them."""
+
+from hwsim.accumulate.block import BlockRule
+from hwsim.accumulate.double import FmaRule
+from hwsim.accumulate.integer import IntegerRule
+from hwsim.accumulate.rule import Rule
+
+__all__ = ["BlockRule", "FmaRule", "IntegerRule", "Rule"]

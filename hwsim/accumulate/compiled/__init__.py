@@ -1,0 +1,1 @@
+"""The Numba engine. Importing any module here imports Numba, so rules do it only on demand."""

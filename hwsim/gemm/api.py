@@ -1,0 +1,93 @@
+"""`matmul` and `explain`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hwsim.accumulate import Rule
+from hwsim.accumulate.steps import Trace
+from hwsim.errors import InvalidInput
+from hwsim.gemm import tiling
+from hwsim.gemm.explanation import Explanation
+from hwsim.gemm.problem import pose
+from hwsim.isa import Instruction
+from hwsim.numerics.arrays import Array, ArrayLike
+from hwsim.numerics.formats import TypeLike
+from hwsim.progress import Progress
+
+
+def matmul(
+    a: ArrayLike,
+    b: ArrayLike,
+    c: ArrayLike | None = None,
+    arch: str = "sm_90",
+    unit: str | Instruction | None = None,
+    dtype: TypeLike = None,
+    acc: TypeLike = None,
+    engine: str = "auto",
+    threads: int | None = None,
+    *,
+    promote_every: int | None = None,
+    split_k: int = 1,
+    satfinite: bool = False,
+    rule: Rule | None = None,
+    progress: Progress = None,
+) -> Array:
+    """`a @ b + c` with the bits that the chip's matrix unit gives, when run along K in order.
+
+    Batch axes and vectors are as in `np.matmul`. K is padded with zeros to whole instructions.
+
+    Args:
+        c: The accumulator's first value, (m, n) or a scalar. Zeros by default.
+        arch: The chip, such as "sm_90" or "H100".
+        unit: "tcgen05", "wgmma", "mma" or "wmma", with its largest dense K, or an instruction. By
+            default, the first of those that the chip has for these types.
+        dtype: One type, or a pair for A and B. It never converts: it marks float32 as "tf32", or
+            unsigned integers as bit patterns.
+        acc: The accumulator's type. By default that of `c`, else f32, s32 or f64 to suit the inputs.
+        engine: "auto", "numpy" or "numba". They give the same bits.
+        threads: By default, one per available core. They never change a bit.
+        promote_every: Restart the tensor core from zero after this much of K, and add each partial
+            sum, to nearest even, to an f32 total that starts at `c`. The result is f32.
+        split_k: Cut K into this many slices of ceil(instructions / split_k) instructions. The first
+            starts from `c`. They are summed in order in f32 (s32 and f64 sums: in their own type).
+        satfinite: Clamp an integer sum after each instruction, where it would otherwise wrap.
+        rule: An accumulation rule of your own, in place of `arch` and `unit`.
+        progress: True for a bar on standard error, or a function of (done, total).
+    """
+    problem = pose(a, b, c, arch, unit, dtype, acc, promote_every, split_k, satfinite, rule)
+    return tiling.run(problem, engine, threads, progress).to_numpy().reshape(problem.result_shape)
+
+
+def explain(
+    a: ArrayLike,
+    b: ArrayLike,
+    c: ArrayLike | None = None,
+    arch: str = "sm_90",
+    unit: str | Instruction | None = None,
+    dtype: TypeLike = None,
+    acc: TypeLike = None,
+    *,
+    promote_every: int | None = None,
+    split_k: int = 1,
+    satfinite: bool = False,
+    rule: Rule | None = None,
+) -> Explanation:
+    """How one output of `matmul` comes about: every term, its alignment, and the bits lost.
+
+    `a` is one row of A, `b` one column of B, and `c` one element. The rest is as for `matmul`. Print the
+    result, or read its `steps`.
+    """
+    problem = pose(a, b, c, arch, unit, dtype, acc, promote_every, split_k, satfinite, rule)
+    if problem.c.codes.size != 1:
+        raise InvalidInput(
+            f"explain follows one output, but these operands give shape {problem.result_shape}. "
+            "Pass one row and one column: explain(a[i], b[:, j], c[i, j])."
+        )
+    first = (0,) * (problem.c.codes.ndim - 2)
+    row, column, start = (matrix[first][np.newaxis] for matrix in (problem.a, problem.b, problem.c))
+    trace = Trace(list(range(problem.schedule.padded_k)))
+    result = problem.schedule.run(lambda ks: (row[:, :, ks], column[:, ks]), start, "numpy", trace=trace)
+    return Explanation(
+        problem.schedule.datapath, row[0, 0], column[0, :, 0], start[0, 0, 0], trace.steps, result[0, 0, 0]
+    )

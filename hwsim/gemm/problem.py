@@ -1,0 +1,155 @@
+"""From the arguments of `matmul` to a checked problem."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hwsim.accumulate import Rule
+from hwsim.errors import InvalidInput, check_choice, check_int
+from hwsim.gemm.schedule import Schedule
+from hwsim.isa import Instruction, instruction
+from hwsim.isa.arithmetic import Datapath
+from hwsim.isa.chips import chip_of
+from hwsim.isa.selection import UNITS, select
+from hwsim.numerics.arrays import ArrayLike, BitArray, as_bits, as_bits_of, batch_shape, exact_scalar, operand_dtypes
+from hwsim.numerics.floats import reformat
+from hwsim.numerics.formats import F32, F64, S32, FloatFormat, Format, TypeLike, format_of
+
+_DEFAULT_ARCH = "sm_90"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Matrices with the same batch axes, (..., m, k), (..., k, n) and (..., m, n), and how to multiply them."""
+
+    a: BitArray
+    b: BitArray
+    c: BitArray
+    schedule: Schedule
+    result_shape: tuple[int, ...]
+
+
+def pose(
+    a: ArrayLike,
+    b: ArrayLike,
+    c: ArrayLike | None,
+    arch: str,
+    unit: str | Instruction | None,
+    dtype: TypeLike,
+    acc: TypeLike,
+    promote_every: int | None,
+    split_k: int,
+    satfinite: bool,
+    rule: Rule | None,
+) -> Problem:
+    a_dtype, b_dtype = operand_dtypes(dtype)
+    acc = None if acc is None else format_of(acc)
+    # A Python number has no type of its own, and takes the accumulator's.
+    addend = None if c is None or type(c) in (int, float) else as_bits(c, "c")
+    if addend is not None and acc is not None and addend.format.dtype == acc.code_dtype:
+        addend = BitArray(addend.codes, acc)
+
+    if isinstance(unit, Rule) and rule is None:
+        unit, rule = None, unit
+    if rule is not None:
+        path = _own_datapath(rule, unit, satfinite, as_bits(a, "a", a_dtype).format, as_bits(b, "b", b_dtype).format)
+    elif isinstance(unit, Instruction) or (isinstance(unit, str) and "." in unit):
+        path = _given_datapath(unit, arch, satfinite)
+    else:
+        types = as_bits(a, "a", a_dtype).format, as_bits(b, "b", b_dtype).format
+        acc = acc or (addend.format if addend is not None else _default_accumulator(types[0]))
+        name = None if unit is None else check_choice("unit", unit, UNITS)
+        path = select(chip_of(arch), name, types[0].name, types[1].name, acc.name, bool(satfinite))
+    if acc not in (None, path.d):
+        raise InvalidInput(f"acc is {acc}, but {path.name} accumulates in {path.d}. Leave acc out.")
+
+    left, right = as_bits_of(a, "a", path.a, a_dtype), as_bits_of(b, "b", path.b, b_dtype)
+    matrix_axes = _check_shapes(left, right)
+    left = left[None] if left.codes.ndim == 1 else left
+    right = right[:, None] if right.codes.ndim == 1 else right
+    (m, k), n = left.shape[-2:], right.shape[-1]
+    schedule = _schedule(path, k, promote_every, split_k)
+
+    if addend is None:
+        addend = exact_scalar(0 if c is None else c, "c", schedule.c_format)
+    elif promote_every is not None and addend.format == path.c != F32:
+        addend = reformat(addend, F32)
+    addend = _as_matrix(as_bits_of(addend, "c", schedule.c_format), matrix_axes, m, n)
+
+    batch = batch_shape(a=left, b=right, c=addend)
+    left, right, addend = (
+        bits.with_codes(np.broadcast_to(bits.codes, (*batch, *shape)))
+        for bits, shape in ((left, (m, k)), (right, (k, n)), (addend, (m, n)))
+    )
+    path.warn_if_assumed()
+    return Problem(left, right, addend, schedule, (*batch, *matrix_axes))
+
+
+def _default_accumulator(inputs: Format) -> Format:
+    return F64 if inputs is F64 else F32 if isinstance(inputs, FloatFormat) else S32
+
+
+def _own_datapath(rule: Rule, unit: object, satfinite: bool, a: Format, b: Format) -> Datapath:
+    if not isinstance(rule, Rule):
+        raise InvalidInput(f"rule is a {type(rule).__name__}. Pass a hwsim.BlockRule, or another accumulate.Rule.")
+    if unit is not None or satfinite:
+        raise InvalidInput("A rule decides the arithmetic by itself. Leave out unit and satfinite.")
+    rule.check_inputs(a, b)
+    return Datapath(f"{a} x {b} by {rule}", check_int("rule.k", rule.k, 1), a, b, rule.result_format, rule, None)
+
+
+def _given_datapath(unit: str | Instruction, arch: str, satfinite: bool) -> Datapath:
+    op = instruction(unit, arch) if isinstance(unit, str) else unit
+    if chip_of(arch) not in (op.chip, chip_of(_DEFAULT_ARCH)):
+        raise InvalidInput(f"unit is an instruction of {op.arch}, but arch is {arch!r}. Leave arch out.")
+    path = op.datapath
+    if op.sparse:
+        raise InvalidInput(f"matmul takes dense matrices, but {op} is sparse. Call op(a, b, c, meta=...) per tile.")
+    if satfinite and not op.form.satfinite:
+        raise InvalidInput(f"satfinite is set, but {op} has no .satfinite. Put it in the opcode instead.")
+    return path
+
+
+def _check_shapes(a: BitArray, b: BitArray) -> tuple[int, ...]:
+    """The result's last axes: (m, n), less those that a vector operand drops."""
+    for name, operand in (("a", a), ("b", b)):
+        if not operand.shape:
+            raise InvalidInput(f"{name} is a scalar. Pass a matrix or a vector.")
+    k = b.shape[-2:][0]
+    if a.shape[-1] != k:
+        fix = "B looks like (n, k): pass b.T." if b.shape[-1] == a.shape[-1] else "Pass A as (m, k) and B as (k, n)."
+        raise InvalidInput(f"a has shape {a.shape} and b has {b.shape}, so K is both {a.shape[-1]} and {k}. {fix}")
+    return *a.shape[-2:-1], *b.shape[1:][-1:]
+
+
+def _as_matrix(c: BitArray, matrix_axes: tuple[int, ...], m: int, n: int) -> BitArray:
+    if not c.shape:
+        return c[None, None]
+    batch_axes = len(c.shape) - len(matrix_axes)
+    if batch_axes < 0 or c.shape[batch_axes:] != matrix_axes:
+        raise InvalidInput(
+            f"c has shape {c.shape}, but the product is {matrix_axes}. "
+            f"Pass that shape, a scalar, or np.broadcast_to(c, {matrix_axes})."
+        )
+    return c.with_codes(c.codes.reshape(*c.shape[:batch_axes], m, n))
+
+
+def _schedule(path: Datapath, k: int, promote_every: int | None, split_k: int) -> Schedule:
+    split_k = check_int("split_k", split_k, 1)
+    if promote_every is not None:
+        promote_every = check_int("promote_every", promote_every, 1)
+        if path.d in (F64, S32):
+            raise InvalidInput(f"promote_every adds to an f32 total, which would round {path.d} sums. Leave it out.")
+        if promote_every % path.k:
+            raise InvalidInput(
+                f"promote_every is {promote_every}, but {path.name} takes {path.k} of K at a time. "
+                f"Use a multiple of {path.k}."
+            )
+    if path.c != path.d and (not 0 < k <= path.k or promote_every or split_k > 1):
+        raise InvalidInput(
+            f"{path.name} reads C as {path.c} and writes D as {path.d}, so it runs once and cannot be chained. "
+            "Use a form with one accumulator type."
+        )
+    return Schedule(path, k, promote_every, split_k)

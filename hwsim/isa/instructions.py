@@ -1,0 +1,193 @@
+"""`Instruction`: one legal multiply on one chip, with its arithmetic, layouts and evidence."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from hwsim import evidence
+from hwsim.accumulate import Rule
+from hwsim.accumulate.engine import engine_for
+from hwsim.errors import InvalidInput, Unsupported, check_choice
+from hwsim.isa import sparsity
+from hwsim.isa.arithmetic import Datapath, datapath_of
+from hwsim.isa.chips import Chip, chip_of
+from hwsim.isa.legality import check_legal
+from hwsim.isa.opcode import Opcode, opcode_in
+from hwsim.isa.operands import OPERANDS, addressing_behaviour, layout_behaviour, layout_of
+from hwsim.layout import Layout
+from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits_of, batch_shape, operand_dtypes
+from hwsim.numerics.formats import FORMATS, Format, TypeLike
+
+
+def instruction(opcode: str | Instruction, arch: str = "sm_90") -> Instruction:
+    """The wgmma, mma or wmma multiply with this PTX opcode, as the chip `arch` runs it.
+
+    A whole PTX line will do. An illegal form raises `IllegalInstruction`, which names the nearest legal one.
+    """
+    return _bind(opcode.opcode if isinstance(opcode, Instruction) else opcode_in(opcode), chip_of(arch))
+
+
+@lru_cache(maxsize=4096)
+def _bind(text: str, chip: Chip) -> Instruction:
+    form = check_legal(text, chip.target)
+    if not form.multiplies:
+        raise InvalidInput(f"{form} moves a fragment, and multiplies nothing. Pass the wmma.mma that uses it.")
+    return Instruction(form, chip)
+
+
+@dataclass(frozen=True, repr=False)
+class Instruction:
+    """D (m, n) = A (m, k) @ B (k, n) + C. Get one from `hwsim.instruction`."""
+
+    form: Opcode
+    chip: Chip
+
+    @property
+    def opcode(self) -> str:
+        """The opcode, with its qualifiers in the manual's order."""
+        return str(self.form)
+
+    @property
+    def arch(self) -> str:
+        return self.chip.name
+
+    @property
+    def unit(self) -> str:
+        return self.form.unit
+
+    @property
+    def m(self) -> int:
+        return self.form.m
+
+    @property
+    def n(self) -> int:
+        return self.form.n
+
+    @property
+    def k(self) -> int:
+        """The logical K, of which a sparse A stores half."""
+        return self.form.k
+
+    @property
+    def sparse(self) -> bool:
+        return bool(self.form.sparse)
+
+    @property
+    def rule(self) -> Rule:
+        """How the products are added."""
+        return self.datapath.rule
+
+    @cached_property
+    def datapath(self) -> Datapath:
+        if self.sparse and self.unit == "mma":
+            raise Unsupported(f"{self.opcode}: running mma.sp is not modelled. Use a dense form, or wgmma's .sp.")
+        return datapath_of(self.form, self.chip)
+
+    @cached_property
+    def evidence(self) -> evidence.Evidence:
+        """How well the arithmetic, layouts and addressing are known."""
+        arithmetic = "" if self.sparse else self.datapath.behaviour or ""
+        behaviours = arithmetic, layout_behaviour(self.form, self.chip), addressing_behaviour(self.form)
+        return evidence.Evidence(*(evidence.lookup(behaviour).level for behaviour in behaviours))
+
+    def format(self, operand: str) -> Format:
+        """The type of "a", "b", "c" or "d"."""
+        return FORMATS[self.form.operand_types["abcd".index(check_choice("operand", operand, OPERANDS[:4]))]]
+
+    def shape(self, operand: str) -> tuple[int, int]:
+        """The shape of "a" (compressed, if sparse), "b", "c" or "d"."""
+        inputs = {"a": (self.m, self.k // 2 if self.sparse else self.k), "b": (self.k, self.n)}
+        return inputs.get(check_choice("operand", operand, OPERANDS[:4]), (self.m, self.n))
+
+    def layout(self, operand: str) -> Layout:
+        """Which thread and register holds each element of "a", "b", "c", "d" or, if sparse, "meta"."""
+        return layout_of(self.form, self.chip, check_choice("operand", operand, OPERANDS))
+
+    def __call__(
+        self,
+        a: ArrayLike,
+        b: ArrayLike,
+        c: ArrayLike | None = None,
+        *,
+        meta: ArrayLike | None = None,
+        dtype: TypeLike = None,
+        engine: str = "auto",
+    ) -> Array:
+        """Run the instruction on logical tiles, which may have leading batch axes. `c` defaults to zeros.
+
+        A sparse form takes the compressed A and its `meta`, as `compress` returns them.
+        """
+        a_dtype, b_dtype = operand_dtypes(dtype)
+        tiles = self.read_tile("a", a, a_dtype), self.read_tile("b", b, b_dtype)
+        addend = BitArray.zeros(self.shape("c"), self.format("c")) if c is None else self.read_tile("c", c)
+        return self.execute(*tiles, addend, self.read_metadata(meta), engine).to_numpy()
+
+    def compress(self, a: ArrayLike, *, dtype: TypeLike = None) -> tuple[Array, Array]:
+        """Split an (m, k) A with 2:4 sparsity (tf32: 1:2) into its stored half and metadata nibbles."""
+        if not self.sparse:
+            raise InvalidInput(f"{self.opcode} is dense. Use its .sp form, which has twice the K.")
+        dense = as_bits_of(a, "a", self.format("a"), dtype)
+        if dense.shape != (self.m, self.k):
+            raise InvalidInput(f"a has shape {dense.shape}. Pass the uncompressed A, of shape {(self.m, self.k)}.")
+        stored, nibbles = sparsity.compress(dense)
+        return stored.to_numpy(), nibbles
+
+    def metadata_registers(self, meta: ArrayLike) -> Array:
+        """The uint32 `sp-meta` register of each thread, for these nibbles and either `sp-sel`."""
+        nibbles = self.read_metadata(meta)
+        assert nibbles is not None
+        return sparsity.metadata_registers(nibbles, self.format("a"))
+
+    def read_tile(self, operand: str, array: ArrayLike, dtype: TypeLike = None) -> BitArray:
+        """A user's array, checked against this operand's type and shape."""
+        tile, shape = as_bits_of(array, operand, self.format(operand), dtype), self.shape(operand)
+        if tile.shape[-2:] != shape:
+            if self.sparse and operand == "a":
+                fix = "Pass the compressed A, from op.compress(a)."
+            elif tile.shape[-2:] == shape[::-1]:
+                fix = f"Pass {operand}.T."
+            else:
+                fix = "For other sizes, use hwsim.matmul(a, b, unit=op)."
+            raise InvalidInput(f"{operand} has shape {tile.shape}, but {self.form.shape} takes {shape}. {fix}")
+        return tile
+
+    def read_metadata(self, meta: ArrayLike | None, selector: int = 0) -> Array | None:
+        """A user's sparse metadata as nibbles; None for a dense form."""
+        if meta is None and not self.sparse:
+            return None
+        if not self.sparse:
+            raise InvalidInput(f"{self.opcode} is dense, and takes no metadata. Leave it out, or use the .sp form.")
+        format = self.datapath.a
+        if meta is None:
+            raise InvalidInput(f"{self.opcode} is sparse. Pass its metadata too, as op.compress(a) returns it.")
+        return sparsity.read_metadata(meta, format, selector)
+
+    def execute(self, a: BitArray, b: BitArray, c: BitArray, nibbles: Array | None, engine: str) -> BitArray:
+        """The instruction itself, on checked tiles. Every other way to run it ends here."""
+        path, batch = self.datapath, batch_shape(a=a, b=b, c=c)
+        if nibbles is not None:
+            # Each row meets its own rows of B, so it is a product of its own.
+            b = b[..., sparsity.stored_columns(nibbles, a.format), :]
+            a, c = a[..., None, :], c[..., None, :]
+        count = batch if nibbles is None else (*batch, self.m)
+        chosen = engine_for(path.rule, engine, math.prod(batch) * self.m * self.n * path.k)
+        path.warn_if_assumed()
+        d = path.rule.apply(_stacked(a, count), _stacked(b, count), _stacked(c, count), chosen)
+        return d.with_codes(d.codes.reshape(*batch, self.m, self.n))
+
+    def __repr__(self) -> str:
+        return f"hwsim.instruction({self.opcode!r}, arch={self.arch!r})"
+
+    def __str__(self) -> str:
+        return self.opcode
+
+
+def _stacked(tiles: BitArray, batch: tuple[int, ...]) -> BitArray:
+    shape = tiles.shape[-2:]
+    if not batch:
+        return tiles.with_codes(tiles.codes[np.newaxis])
+    return tiles.with_codes(np.broadcast_to(tiles.codes, (*batch, *shape)).reshape(math.prod(batch), *shape))

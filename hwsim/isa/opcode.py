@@ -1,0 +1,122 @@
+"""The spelling of wgmma, mma and wmma opcodes. Whether a spelling is legal is for `legality.py`."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from hwsim.errors import IllegalInstruction, InvalidInput, Unsupported
+from hwsim.numerics.formats import FORMATS
+
+MAX_TEXT = 1 << 14
+"""Characters in one pasted PTX line. The longest real one has about 1,500."""
+
+MNEMONICS = ("wgmma.mma_async", "wmma.mma", "wmma.load.a", "wmma.load.b", "wmma.load.c", "wmma.store.d", "mma")
+
+# Each of these fields takes at most one qualifier.
+_FIELD_OF = {
+    **dict.fromkeys(("sp", "sp::ordered_metadata"), "sparse"),
+    **dict.fromkeys(("rn", "rz", "rm", "rp"), "rounding"),
+    **dict.fromkeys(("and", "xor"), "bit_op"),
+    **dict.fromkeys(("global", "shared", "shared::cta"), "space"),
+    **{name: name for name in ("sync", "aligned", "satfinite", "popc")},
+    "kind::f8f6f4": "kind",
+}
+_SHAPE = re.compile(r"m([1-9][0-9]{0,5})n([1-9][0-9]{0,5})k([1-9][0-9]{0,5})")
+
+
+class Opcode(NamedTuple):
+    """An opcode's qualifiers, without their dots. `types` and `orders` are as written, D's type first."""
+
+    mnemonic: str
+    m: int = 0
+    n: int = 0
+    k: int = 0
+    types: tuple[str, ...] = ()
+    orders: tuple[str, ...] = ()
+    sparse: str = ""
+    kind: str = ""
+    rounding: str = ""
+    satfinite: str = ""
+    bit_op: str = ""
+    popc: str = ""
+    space: str = ""
+    sync: str = "sync"
+    aligned: str = "aligned"
+
+    @property
+    def unit(self) -> str:
+        return self.mnemonic.partition(".")[0]
+
+    @property
+    def multiplies(self) -> bool:
+        """False for wmma's loads and store."""
+        return not self.mnemonic.startswith(("wmma.load", "wmma.store"))
+
+    @property
+    def shape(self) -> str:
+        return f"m{self.m}n{self.n}k{self.k}"
+
+    @property
+    def operand_types(self) -> tuple[str, str, str, str]:
+        """The types of A, B, C and D of a legal multiply, with the implied ones filled in."""
+        if len(self.types) == 2:
+            return "f16", "f16", self.types[1], self.types[0]
+        d, a, b, *c = self.types
+        return a, b, (c[0] if c else d), d
+
+    def __str__(self) -> str:
+        """The qualifiers in the manual's order."""
+        start, bit_op = (self.mnemonic, self.sparse), (self.bit_op, self.popc)
+        if self.unit == "wmma":
+            parts = (*start, *bit_op, self.sync, self.aligned, *self.orders, self.shape, self.space, self.rounding)
+            parts = *parts, *self.types, self.satfinite
+        else:
+            parts = *start, self.sync, self.aligned, self.shape, *self.orders, self.kind, self.satfinite
+            parts = *parts, *self.types, *bit_op, self.rounding
+        return ".".join(filter(None, parts))
+
+
+def opcode_in(line: Any) -> str:
+    """The opcode in text as people paste it: any letter case, perhaps with a guard and operands."""
+    if not isinstance(line, str):
+        raise InvalidInput(f"An opcode is text, not {type(line).__name__}. Pass one such as 'mma.sync.aligned...'.")
+    if len(line) > MAX_TEXT:
+        raise InvalidInput(f"This text has {len(line)} characters, over the limit of {MAX_TEXT}. Pass one opcode.")
+    match = re.match(r"""[\s\ufeff"'`]*(?:@!?[%\w$]+\s+)?([^\s;{"'`\\]*)""", line)
+    return match[1].lower() if match else ""
+
+
+def parse(text: str) -> tuple[Opcode, list[str]]:
+    """The opcode, and the qualifiers that have no place in it. Like ptxas, this takes any order."""
+    if text.startswith("tcgen05.") or ".block_scale" in text:
+        raise Unsupported(
+            f"{text}: tcgen05 opcodes and block scales are not modelled. "
+            "For tcgen05's arithmetic without scales, use hwsim.matmul(..., arch='sm_100')."
+        )
+    mnemonic = next((name for name in MNEMONICS if f"{text}.".startswith(f"{name}.")), None)
+    if mnemonic is None:
+        mnemonic = next((name for name in MNEMONICS if name.split(".")[0] == text.split(".")[0]), None)
+        if mnemonic is None:
+            raise IllegalInstruction(
+                f"{text[:200]!r} is not a matrix instruction. Pass a wgmma, mma or wmma opcode, "
+                "such as wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16."
+            )
+        opcode, strays = parse(mnemonic + text.removeprefix(mnemonic.split(".")[0]))
+        return opcode, [f"it must start with {mnemonic}", *strays[1:]]
+
+    fields: dict[str, Any] = {"types": (), "orders": (), "sync": "", "aligned": ""}
+    strays = []
+    for word in text.removeprefix(mnemonic).split(".")[1:]:
+        shape, field = _SHAPE.fullmatch(word), _FIELD_OF.get(word)
+        if word in FORMATS:
+            fields["types"] += (word,)
+        elif word in ("row", "col"):
+            fields["orders"] += (word,)
+        elif shape and "m" not in fields:
+            fields.update(zip("mnk", map(int, shape.groups()), strict=True))
+        elif field and not fields.get(field):
+            fields[field] = word
+        else:
+            strays.append(f".{word[:40]} is {'one qualifier too many' if shape or field else 'not a qualifier'}")
+    return Opcode(mnemonic, **fields), strays

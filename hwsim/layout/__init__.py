@@ -1,0 +1,6 @@
+"""Where elements live: which thread and register holds each one, and how swizzles move them in memory."""
+
+from hwsim.layout.swizzles import Swizzle
+from hwsim.layout.threadmap import Layout, Mode
+
+__all__ = ["Layout", "Mode", "Swizzle"]

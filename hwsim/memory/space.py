@@ -1,0 +1,148 @@
+"""`Memory`: a bounds-checked, little-endian address space."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+
+import numpy as np
+
+from hwsim.errors import Fault, InvalidInput, check_int, check_ints
+from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_numpy
+from hwsim.numerics.formats import FORMATS, Format, TypeLike, format_of
+
+_SUB_BYTE_DTYPES = {format.dtype_name for format in FORMATS.values() if format.bits < 8}
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A named range of bytes."""
+
+    name: str
+    address: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        """The first address past it."""
+        return self.address + self.size
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.address:#x}..{self.end:#x})"
+
+
+class Memory:
+    """`size` bytes at addresses from 0, all zero at first. Allocations only name ranges; any byte may be used."""
+
+    def __init__(self, size: int, name: str = "memory") -> None:
+        self.size = check_int("size", size, 0)
+        self.name = name
+        self._bytes = np.zeros(-(-self.size // 8) * 8, np.uint8)  # whole words, so that any width can view it
+        self._written = np.zeros(self.size, bool)
+        self._allocations: dict[str, Allocation] = {}
+
+    @property
+    def allocations(self) -> Mapping[str, Allocation]:
+        """By name, oldest first."""
+        return MappingProxyType(self._allocations)
+
+    def allocate(
+        self, size: int, *, align: int = 16, name: str | None = None, address: int | None = None
+    ) -> Allocation:
+        """Reserve `size` bytes at `address`, or else in the first gap that nothing has claimed or written."""
+        size, align = check_int("size", size, 0), check_int("align", align, 1)
+        name = self._free_name() if name is None else name
+        if name in self._allocations:
+            raise InvalidInput(f"{self._allocations[name]} is already allocated. Choose another name.")
+        if address is None:
+            address = self._first_gap(size, align)
+        elif check_int("address", address) % align:
+            raise InvalidInput(f"The address {address:#x} of {name!r} is misaligned. Use a multiple of {align}.")
+        allocation = Allocation(name, int(address), size)
+        self._check_range(f"Allocating {name!r}", allocation.address, allocation.end)
+        for other in self._allocations.values():
+            if max(other.address, allocation.address) < min(other.end, allocation.end):
+                raise InvalidInput(f"{allocation} would overlap {other}. Choose another address, or leave it out.")
+        self._allocations[name] = allocation
+        return allocation
+
+    def allocation_at(self, address: int) -> Allocation | None:
+        """The allocation that holds this byte, if any."""
+        return next((each for each in self._allocations.values() if each.address <= address < each.end), None)
+
+    def write(self, address: int, array: ArrayLike) -> None:
+        """Copy bytes, or an array's elements in row-major order, to `address`. No swizzle is applied."""
+        if isinstance(array, list | tuple) or type(array) in (int, float):
+            raise InvalidInput("Python numbers have no width. Pass bytes, or an array such as np.array(x, np.uint8).")
+        raw = isinstance(array, bytes | bytearray | memoryview)
+        values = np.frombuffer(bytes(array), np.uint8) if raw else as_numpy(array, "array")
+        if values.dtype.name in _SUB_BYTE_DTYPES:
+            raise InvalidInput(f"{values.dtype} elements are narrower than a byte. Pack them into uint8 first.")
+        data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        start = check_int("address", address)
+        self._check_range("A write", start, start + data.size)
+        self._bytes[start : start + data.size] = data
+        self._written[start : start + data.size] = True
+
+    def read(self, address: int, shape: int | tuple[int, ...], dtype: TypeLike = "u8") -> Array:
+        """A copy of the elements that lie in row-major order from `address`."""
+        format, start = format_of(dtype), check_int("address", address)
+        if format.bits < 8:
+            raise InvalidInput(f"{format} elements are narrower than a byte. Read them as 'u8', and unpack those.")
+        sizes = shape if isinstance(shape, tuple | list) else (shape,)
+        sizes = check_ints("shape", sizes, len(sizes), 0)
+        end = start + math.prod(sizes) * format.bits // 8
+        self._check_range("A read", start, end)
+        return self._bytes[start:end].copy().view(format.dtype).reshape(sizes)
+
+    def gather(self, addresses: Array, format: Format, what: str = "A read") -> BitArray:
+        """The element at each address. Elements are at least a byte wide, and must be aligned."""
+        return BitArray(self._bytes.view(format.code_dtype).take(self._indices(addresses, format, what)), format)
+
+    def scatter(self, addresses: Array, values: BitArray, what: str = "A write") -> None:
+        """Store each value at its address, with the rules of `gather`."""
+        format = values.format
+        self._bytes.view(format.code_dtype)[self._indices(addresses, format, what)] = values.codes
+        self._written[addresses[..., None] + np.arange(format.code_dtype.itemsize)] = True
+
+    def _indices(self, addresses: Array, format: Format, what: str) -> Array:
+        width = format.code_dtype.itemsize
+        if addresses.size:
+            every_bit = int(np.bitwise_or.reduce(addresses, axis=None))  # no less than the largest
+            if not 0 <= every_bit <= self.size - width:
+                self._check_range(what, int(addresses.min()), int(addresses.max()) + width)
+            if every_bit % width:
+                address = addresses[addresses % width != 0][0]
+                raise Fault(f"{what} of {format} at {address:#x} is misaligned. Use a multiple of {width}.")
+        return addresses >> (width.bit_length() - 1)
+
+    def _check_range(self, what: str, start: int, end: int) -> None:
+        if start < 0 or end > self.size:
+            raise Fault(
+                f"{what} spans {start:#x}..{end:#x}, outside the {self.size} bytes of {self.name}. "
+                f"Keep it within 0x0..{self.size:#x}."
+            )
+
+    def _first_gap(self, size: int, align: int) -> int:
+        taken = self._written.copy()
+        for allocation in self._allocations.values():
+            taken[allocation.address : allocation.end] = True
+        edges = np.flatnonzero(np.diff(taken, prepend=True, append=True))
+        starts, ends = -(-edges[::2] // align) * align, edges[1::2]
+        room = ends - starts
+        if (room >= size).any():
+            return int(starts[np.argmax(room >= size)])
+        raise InvalidInput(
+            f"{size} bytes aligned to {align} do not fit in {self.name}: the largest such gap in its {self.size} "
+            f"bytes is {room.max(initial=0)}. Use smaller tiles, or store into one that exists."
+        )
+
+    def _free_name(self) -> str:
+        return next(name for i in range(len(self._allocations) + 1) if (name := f"#{i}") not in self._allocations)
+
+    def __repr__(self) -> str:
+        return (
+            f"<{self.name}: {self.size} bytes; {', '.join(map(str, self._allocations.values())) or 'no allocations'}>"
+        )

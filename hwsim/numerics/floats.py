@@ -1,0 +1,154 @@
+"""Floating-point codes taken apart and put together, in integer arithmetic.
+
+The host's flush modes and NaN payloads therefore cannot reach a result.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from hwsim.numerics.arrays import Array, BitArray
+from hwsim.numerics.formats import F64, FloatFormat, Format, IntFormat, float_format_of
+
+Rounding = Literal["rn", "rna", "rz", "rm", "rp"]
+"""To nearest with ties to even or away from zero, toward zero, down, or up."""
+
+
+class Fields(NamedTuple):
+    """A finite value is `significand * 2**(exponent - fraction_bits)`, negated if `negative`."""
+
+    negative: Array
+    significand: Array
+    exponent: Array
+    infinite: Array
+    nan: Array
+
+
+def split(codes: Array, format: FloatFormat) -> Fields:
+    """The fields of each code. Subnormals and zeros have the exponent `emin`."""
+    magnitude = (codes & (format.sign_bit - 1)).astype(np.int64) >> format.padding_bits
+    above_emin = np.maximum((magnitude >> format.fraction_bits) - 1, 0)
+    excess = magnitude - (format.max_code >> format.padding_bits)
+    has_infinity = format.specials == "ieee"
+    return Fields(
+        negative=codes >= format.sign_bit,
+        significand=magnitude - (above_emin << format.fraction_bits),
+        exponent=above_emin + format.emin,
+        infinite=(excess == 1) & has_infinity,
+        nan=excess > int(has_infinity),
+    )
+
+
+def power_of_two(exponent: Array) -> Array:
+    """`2.0 ** exponent` for exponents of normal float64 numbers."""
+    return ((np.asarray(exponent, np.int64) + 1023) << 52).view(np.float64)
+
+
+def bit_length(magnitude: Array) -> Array:
+    """`int.bit_length` of non-negative int64 values."""
+    # Clearing the bit below each set one stops the conversion from rounding up to the next power.
+    thinned = (magnitude & ~(magnitude >> 1)).astype(np.float64)
+    length: Array = np.maximum((thinned.view(np.int64) >> 52) - 1022, 0)
+    return length
+
+
+def shift_rounded(magnitude: Array, drop: Array | int, negative: Array, rounding: Rounding) -> Array:
+    """`magnitude / 2**drop` rounded to an integer, for magnitudes below 2^61 and `drop >= 0`."""
+    drop = np.minimum(drop, 62)
+    ones = (np.int64(1) << drop) - 1
+    if rounding == "rn":
+        magnitude = magnitude + ((ones + ((magnitude >> drop) & 1)) >> 1)
+    elif rounding == "rna":
+        magnitude = magnitude + ((ones + 1) >> 1)
+    elif rounding != "rz":
+        magnitude = magnitude + ones * (negative == (rounding == "rm"))
+    result: Array = magnitude >> drop
+    return result
+
+
+def compose(
+    negative: Array,
+    magnitude: Array,
+    scale: Array | int,
+    format: FloatFormat,
+    rounding: Rounding,
+    *,
+    always_overflow: bool = False,
+) -> Array:
+    """The code of `magnitude * 2**scale`, rounded once. Magnitudes are int64 below 2^61.
+
+    Underflow is gradual and keeps the sign. Overflow follows IEEE 754, so rounding toward zero gives
+    the largest finite value, unless `always_overflow` asks for infinity, as a tensor core does.
+    """
+    top = np.maximum(scale + bit_length(magnitude) - 1, format.emin)
+    drop = top - format.fraction_bits - scale
+    significand = shift_rounded(magnitude << np.maximum(-drop, 0), np.maximum(drop, 0), negative, rounding)
+    above_emin = np.minimum(top - format.emin, 1 << format.exponent_bits) * (magnitude != 0)
+    # A significand that rounded up to 2.0 carries into the exponent by this addition.
+    code = (above_emin.astype(np.uint64) << format.fraction_bits) + significand.astype(np.uint64)
+    limit: Array | int = format.overflow_code
+    if not always_overflow and rounding not in ("rn", "rna"):
+        away = (negative == (rounding == "rm")) & (rounding != "rz")
+        limit = np.where(away, np.uint64(format.overflow_code), np.uint64(format.max_code))
+    code = np.minimum(code << format.padding_bits, limit).astype(format.code_dtype)
+    return np.asarray(code | (negative.astype(format.code_dtype) << (format.bits - 1)))
+
+
+def with_specials(codes: Array, hint: Array, format: FloatFormat) -> Array:
+    """`codes`, but infinity or the GPU's NaN wherever the float64 `hint` is one."""
+    finite = np.isfinite(hint)
+    if finite.all():
+        return codes
+    code = format.code_dtype.type
+    infinity = np.where(hint < 0, code(format.overflow_code | format.sign_bit), code(format.overflow_code))
+    return np.where(finite, codes, np.where(np.isnan(hint), code(format.nan_code), infinity))
+
+
+def to_float64(bits: BitArray) -> Array:
+    """The values as float64, exactly, but for NaN payloads and integers beyond 2^53."""
+    if bits.format is F64:
+        return bits.codes.view(np.float64)
+    if bits.format.bits <= 16:
+        return np.asarray(_value_table(bits.format).take(bits.codes))
+    return _decode(bits.codes, bits.format)
+
+
+def to_integers(bits: BitArray) -> Array:
+    """The values of an integer format as int64, or as uint64 for u64."""
+    format = bits.format
+    if not (isinstance(format, IntFormat) and format.signed):
+        return bits.codes.astype(np.uint64 if format.bits == 64 else np.int64)
+    spare = 64 - format.bits
+    return np.asarray((bits.codes.astype(np.int64) << spare) >> spare)
+
+
+def reformat(bits: BitArray, format: FloatFormat, rounding: Rounding = "rn") -> BitArray:
+    """Floats in another float format, rounded once. A NaN becomes the GPU's NaN."""
+    source = float_format_of(bits.format)
+    fields = split(bits.codes, source)
+    scale = fields.exponent - source.fraction_bits
+    codes = compose(fields.negative, fields.significand, scale, format, rounding)
+    return BitArray(with_specials(codes, classes(fields), format), format)
+
+
+def classes(fields: Fields) -> Array:
+    """Stand-ins that behave like the values towards infinities: ±0, ±1, ±inf or NaN."""
+    size = np.where(fields.nan, np.nan, np.where(fields.infinite, np.inf, fields.significand != 0))
+    return np.where(fields.negative, -size, size)
+
+
+@cache
+def _value_table(format: Format) -> Array:
+    return _decode(np.arange(1 << format.bits, dtype=format.code_dtype), format)
+
+
+def _decode(codes: Array, format: Format) -> Array:
+    if not isinstance(format, FloatFormat):
+        return to_integers(BitArray(codes, format)).astype(np.float64)
+    fields = split(codes, format)
+    size = fields.significand * power_of_two(fields.exponent - format.fraction_bits)
+    size = np.where(fields.nan, np.nan, np.where(fields.infinite, np.inf, size))
+    return np.where(fields.negative, -size, size)

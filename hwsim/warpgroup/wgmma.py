@@ -1,0 +1,123 @@
+"""One `wgmma.mma_async`: checking its operands, fetching them, and computing the new accumulator."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from hwsim.errors import (
+    AssumedWarning,
+    Fault,
+    HwsimWarning,
+    IllegalInstruction,
+    InvalidInput,
+    LintWarning,
+    check_choice,
+)
+from hwsim.isa import Instruction
+from hwsim.numerics.arrays import ArrayLike, BitArray
+from hwsim.numerics.formats import F32, TF32, FloatFormat
+from hwsim.warpgroup.descriptor import Descriptor, Major, operand_addresses
+from hwsim.warpgroup.fragmented import FragmentedArray
+from hwsim.warpgroup.shared import SharedMemory
+from hwsim.warpgroup.tile import Tile
+
+Source = Descriptor | int | FragmentedArray
+
+
+@dataclass
+class Wgmma:
+    """`run` changes no state. What it has to say about the operands collects in `remarks`."""
+
+    op: Instruction
+    smem: SharedMemory
+    remarks: list[tuple[type[HwsimWarning], str]] = field(default_factory=list)
+
+    def run(
+        self,
+        acc: FragmentedArray,
+        sources: tuple[Source, Source],
+        scale_d: bool,
+        scales: tuple[int, int],
+        transposes: tuple[bool | None, bool | None],
+        sp_meta: ArrayLike | None,
+        sp_sel: int,
+        engine: str,
+    ) -> BitArray:
+        """D, as a matrix."""
+        op = self.op
+        c = self._registers("d", acc)
+        if not check_choice("scale_d", scale_d, (False, True)):
+            c = BitArray.zeros(c.shape, c.format)
+        a, b = (self._operand(*each) for each in zip("ab", sources, scales, transposes, strict=True))
+        selectors = (0, 1) if op.sparse and op.format("a").bits > 8 else (0,)
+        if check_choice("sp_sel", sp_sel, (0, 1, 2, 3)) not in selectors:
+            raise IllegalInstruction(f"{op} cannot take sp_sel={sp_sel}. Use {' or '.join(map(str, selectors))}.")
+        return op.execute(a, b, c, op.read_metadata(sp_meta, int(sp_sel)), engine)
+
+    def _operand(self, name: str, source: Source, scale: int, transpose: bool | None) -> BitArray:
+        if transpose is not None:
+            transpose = check_choice(f"trans_{name}", transpose, (False, True))
+        if not isinstance(source, FragmentedArray):
+            matrix = self._shared(name, self._descriptor(name, source), transpose)
+        elif name == "b":
+            raise IllegalInstruction("wgmma reads B from shared memory only. Pass a descriptor for it.")
+        elif transpose:
+            raise IllegalInstruction("wgmma cannot transpose an A that is in registers. Leave trans_a out.")
+        else:
+            matrix = self._registers("a", source)
+
+        if check_choice(f"scale_{name}", scale, (1, -1)) == 1:
+            return matrix
+        if not isinstance(matrix.format, FloatFormat):
+            raise IllegalInstruction(f"{self.op} cannot negate {matrix.format} operands. Leave scale_{name} out.")
+        return matrix.with_codes(matrix.codes ^ matrix.format.sign_bit)
+
+    def _registers(self, name: str, fragment: FragmentedArray) -> BitArray:
+        role, maker = ("A", "wg.fragment(op, a)") if name == "a" else ("The accumulator", "wg.accumulator(op)")
+        if not isinstance(fragment, FragmentedArray):
+            raise InvalidInput(f"{role} is a {type(fragment).__name__}. Make it with {maker}.")
+        layout, format = self.op.layout(name), self.op.format(name)
+        if fragment.shape != layout.shape or (fragment.format != format and (fragment.format, format) != (F32, TF32)):
+            raise InvalidInput(
+                f"{role} is {fragment.shape} of {fragment.format}, but {self.op} takes {layout.shape} of {format}. "
+                f"Make it with {maker}."
+            )
+        if fragment.layout != layout:
+            raise InvalidInput(
+                f"{role} has the right shape, but its elements are in other threads or registers than {self.op} "
+                f"reads them from. Rearrange it with {maker}."
+            )
+        return BitArray(fragment.matrix().codes, format)
+
+    def _descriptor(self, name: str, source: object) -> Descriptor:
+        if isinstance(source, Tile):
+            raise InvalidInput(f"{name} is a tile. Pass one of its descriptors: tile.descriptor(row=0, k=0).")
+        if isinstance(source, Descriptor):
+            return source
+        if getattr(source, "ndim", 0):
+            raise InvalidInput(f"{name} is an array. Store it with smem.tile(...), and pass that tile's descriptor.")
+        descriptor = Descriptor.from_bits(source)  # type: ignore[arg-type]  # it refuses other types
+        if complaint := descriptor.stray_bits_complaint():
+            self.remarks.append((LintWarning, complaint))
+        return descriptor
+
+    def _shared(self, name: str, descriptor: Descriptor, transpose: bool | None) -> BitArray:
+        op, format, operand = self.op, self.op.format(name), name.upper()
+        major: Major = descriptor.major or "K" if transpose is None else "MN" if transpose else "K"
+        if major == "MN" and format.bits != 16:
+            raise IllegalInstruction(f"wgmma transposes only f16 and bf16, not {format}. Store {operand} K-major.")
+        if descriptor.major not in (None, major):
+            self.remarks.append(
+                (
+                    LintWarning,
+                    f"trans_{name} makes wgmma read {operand} {major}-major, but its tile is {descriptor.major}-major.",
+                )
+            )
+        rows, k = op.shape(name)[:: 1 if name == "a" else -1]
+        try:
+            matrix = self.smem.gather_operand(operand_addresses(descriptor, rows, k, format, major), format, operand)
+        except Fault as fault:
+            raise Fault(f"{op}, reading through {descriptor}: {fault} Check the start, LBO and SBO.") from None
+        if assumption := descriptor.assumption(rows, k, format, major):
+            self.remarks.append((AssumedWarning, f"Reading {operand} through this descriptor assumes {assumption}."))
+        return matrix if name == "a" else matrix.with_codes(matrix.codes.T)

@@ -1,0 +1,45 @@
+"""Helpers that several test modules share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from hypothesis import strategies as st
+
+from hwsim.numerics import format_of
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def codes(values):
+    values = np.asarray(values)
+    return values.view(f"u{values.itemsize}")
+
+
+def values(patterns, type):
+    format = format_of(type)
+    return np.array(patterns, format.code_dtype).view(format.dtype)
+
+
+def assert_same_bits(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_array_equal(codes(actual), codes(expected))
+
+
+def random_matrix(seed, shape, type):
+    """Ordinary values: normal for floats, uniform for integers."""
+    rng, format = np.random.default_rng(seed), format_of(type)
+    if hasattr(format, "signed"):
+        return values(rng.integers(0, 1 << format.bits, shape), type)
+    return rng.standard_normal(shape).astype(format.dtype)
+
+
+def run_python(source, **options):
+    """What a new process prints."""
+    options.setdefault("cwd", REPOSITORY)
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
