@@ -1,0 +1,36 @@
+"""`python -m benchmarks [GROUP...]` prints a table, and exits with 1 if a target is missed."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from benchmarks import matmul
+
+GROUPS = {
+    "gemm": matmul.against_blas,
+    "awkward": matmul.awkward_values,
+    "threads": matmul.thread_scaling,
+    "instruction": matmul.against_mmasim,
+    "startup": matmul.startup,
+    "memory": matmul.peak_memory,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; all by default")
+    groups = parser.parse_args().groups or list(GROUPS)
+    if unknown := set(groups) - set(GROUPS):
+        parser.error(f"unknown group {', '.join(unknown)}; use {', '.join(GROUPS)}")
+
+    print("| Work | Ratio | Target | Measured |\n| --- | --- | --- | --- |")
+    all_met = True
+    for ratio in (ratio for group in groups for ratio in GROUPS[group]()):
+        target = f"at {'least' if ratio.at_least else 'most'} {ratio.target:g}{'' if ratio.met else ', MISSED'}"
+        print(f"| {ratio.work} | {ratio.value:.2f} | {target} | {ratio.detail} |", flush=True)
+        all_met &= ratio.met
+    return 0 if all_met else 1
+
+
+sys.exit(main())
