@@ -26,6 +26,11 @@ if TYPE_CHECKING:
     from hwsim.accumulate import BlockRule
     from hwsim.gemm import explain, matmul
     from hwsim.isa import Instruction, instruction
+    from hwsim.numerics import tricks
+    from hwsim.numerics.auditing import audit
+    from hwsim.numerics.conversion import convert
+    from hwsim.numerics.lanewise import alu
+    from hwsim.numerics.packing import pack, unpack
 
 __version__ = "0.1.0"
 
@@ -43,6 +48,9 @@ __all__ = [
     "PerformanceWarning",
     "Unsupported",
     "accumulate",
+    "alu",
+    "audit",
+    "convert",
     "evidence",
     "explain",
     "gemm",
@@ -52,23 +60,33 @@ __all__ = [
     "matmul",
     "memory",
     "numerics",
+    "pack",
+    "tricks",
+    "unpack",
     "warpgroup",
 ]
 
-_PACKAGE_OF = {
+_HOME_OF = {
     "BlockRule": "accumulate",
     "Instruction": "isa",
+    "alu": "numerics.lanewise",
+    "audit": "numerics.auditing",
+    "convert": "numerics.conversion",
     "explain": "gemm",
     "instruction": "isa",
     "matmul": "gemm",
+    "pack": "numerics.packing",
+    "unpack": "numerics.packing",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'hwsim' has no attribute {name!r}")
-    module = importlib.import_module(f"hwsim.{_PACKAGE_OF.get(name, name)}")
-    globals()[name] = getattr(module, name) if name in _PACKAGE_OF else module
+    if name in _HOME_OF:
+        globals()[name] = getattr(importlib.import_module(f"hwsim.{_HOME_OF[name]}"), name)
+    else:
+        globals()[name] = importlib.import_module("hwsim.numerics.tricks" if name == "tricks" else f"hwsim.{name}")
     return globals()[name]
 
 

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from hwsim.accumulate.rule import Engine, Rule
 from hwsim.accumulate.steps import Step, Trace, whole_term
-from hwsim.errors import AssumedWarning, InvalidInput, check_choice, warn
-from hwsim.numerics import fused
+from hwsim.errors import InvalidInput, check_choice
+from hwsim.numerics import ieee
 from hwsim.numerics.arrays import BitArray
 from hwsim.numerics.floats import Rounding
 from hwsim.numerics.formats import F64, Format
@@ -40,23 +38,15 @@ class FmaRule(Rule):
         return engine == "numba" and self.rounding == "rn"
 
     def apply(self, a: BitArray, b: BitArray, c: BitArray, engine: Engine, trace: Trace | None = None) -> BitArray:
-        if self.is_fast(engine) and trace is None and not _host_flushes():
+        if self.is_fast(engine) and trace is None and ieee.host_is_ieee():
             from hwsim.accumulate.compiled.fma_kernel import run_chain
 
-            c = fused.from_host(run_chain(a.to_numpy(), b.to_numpy(), c.to_numpy()), F64)
+            c = ieee.from_host(run_chain(a.to_numpy(), b.to_numpy(), c.to_numpy()), F64)
         else:
             for k in range(a.shape[-1]):
-                before, c = c, fused.fma(a[:, :, k, None], b[:, None, k], c, self.rounding)
+                before, c = c, ieee.fma(a[:, :, k, None], b[:, None, k], c, self.rounding)
                 if trace is not None:
                     terms = whole_term(None, before), trace.product(a, b, k)
                     trace.steps.append(Step(f"round .{self.rounding} to f64", terms, c[0, 0, 0]))
-        if (c.codes == F64.nan_code).any():
-            warn(AssumedWarning, "The bits of an f64 NaN result are assumed. Compare such results with np.isnan.")
+        ieee.warn_of_f64_nan(c)
         return c
-
-
-def _host_flushes() -> bool:
-    """Whether this thread's floating-point unit treats subnormals as zero."""
-    least = np.ones(1, np.uint64).view(np.float64)
-    with np.errstate(all="ignore"):
-        return not (least * 3.0).view(np.uint64)[0]

@@ -9,7 +9,7 @@ import numpy as np
 from hwsim.accumulate.block import BlockRule
 from hwsim.accumulate.rule import Engine, Rule
 from hwsim.accumulate.steps import Step, Trace, whole_term
-from hwsim.numerics import fused
+from hwsim.numerics import ieee
 from hwsim.numerics.arrays import BitArray
 from hwsim.numerics.floats import reformat
 from hwsim.numerics.formats import F16, F32, FloatFormat, Format, float_format_of
@@ -17,7 +17,7 @@ from hwsim.numerics.formats import F16, F32, FloatFormat, Format, float_format_o
 
 def add_rounded(partial: BitArray, total: BitArray, trace: Trace | None) -> BitArray:
     """An ordinary addition outside the tensor core, to nearest even in the format of `total`."""
-    result = fused.add(partial, total)
+    result = ieee.add(partial, total)
     if trace is not None:
         trace.record_sum(f"add outside the tensor core, to nearest even in {total.format}", (total, partial), result)
     return result
@@ -122,7 +122,7 @@ class ScalarM8n8k4(Rule):
         for start in range(0, a.shape[-1], chain):
             partial = BitArray(np.full(c.shape, zero, np.uint32), F32)
             for k in range(start, start + chain):
-                before, partial = partial, fused.fma(a[:, :, k, None], b[:, None, k], partial)
+                before, partial = partial, ieee.fma(a[:, :, k, None], b[:, None, k], partial)
                 if trace is not None:
                     terms = whole_term(None, before), trace.product(a, b, k)
                     trace.steps.append(Step("round to nearest even to f32", terms, partial[0, 0, 0]))

@@ -9,9 +9,9 @@ from hwsim.accumulate.steps import Trace
 from hwsim.errors import InvalidInput
 from hwsim.gemm import tiling
 from hwsim.gemm.explanation import Explanation
-from hwsim.gemm.problem import pose
+from hwsim.gemm.problem import Problem, pose
 from hwsim.isa import Instruction
-from hwsim.numerics.arrays import Array, ArrayLike
+from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits, operand_dtypes
 from hwsim.numerics.formats import TypeLike
 from hwsim.progress import Progress
 
@@ -31,6 +31,7 @@ def matmul(
     split_k: int = 1,
     satfinite: bool = False,
     rule: Rule | None = None,
+    emulate: str | None = None,
     progress: Progress = None,
 ) -> Array:
     """`a @ b + c` with the bits that the chip's matrix unit gives, when run along K in order.
@@ -53,10 +54,24 @@ def matmul(
             starts from `c`. They are summed in order in f32 (s32 and f64 sums: in their own type).
         satfinite: Clamp an integer sum after each instruction, where it would otherwise wrap.
         rule: An accumulation rule of your own, in place of `arch` and `unit`.
+        emulate: "bf16x3", "bf16x6" or "3xtf32": multiply float32 operands as sums of narrower parts.
         progress: True for a bar on standard error, or a function of (done, total).
     """
-    problem = pose(a, b, c, arch, unit, dtype, acc, promote_every, split_k, satfinite, rule)
-    return tiling.run(problem, engine, threads, progress).to_numpy().reshape(problem.result_shape)
+
+    def posed(a: ArrayLike, b: ArrayLike, c: ArrayLike | None, dtype: TypeLike) -> Problem:
+        return pose(a, b, c, arch, unit, dtype, acc, promote_every, split_k, satfinite, rule)
+
+    def run(problem: Problem) -> BitArray:
+        return tiling.run(problem, engine, threads, progress)
+
+    if emulate is None:
+        problem = posed(a, b, c, dtype)
+        return run(problem).to_numpy().reshape(problem.result_shape)
+
+    from hwsim.gemm.emulation import emulate_f32  # it loads the whole opcode table
+
+    a_dtype, b_dtype = operand_dtypes(dtype)
+    return emulate_f32(emulate, as_bits(a, "a", a_dtype), as_bits(b, "b", b_dtype), c, posed, run)
 
 
 def explain(

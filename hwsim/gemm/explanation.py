@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from fractions import Fraction
@@ -15,7 +14,7 @@ from hwsim import evidence
 from hwsim.accumulate.steps import Exact, Step, Term, exact, exact_sum, whole_term
 from hwsim.isa.arithmetic import Datapath
 from hwsim.numerics.arrays import BitArray
-from hwsim.numerics.floats import compose, with_specials
+from hwsim.numerics.floats import compose, is_nan, rank, with_specials
 from hwsim.numerics.formats import FloatFormat
 
 _LOST_BITS_SHOWN = 12
@@ -134,12 +133,7 @@ def _nearest(value: Exact, format: FloatFormat) -> BitArray:
 
 
 def _distance(result: BitArray, nearest: BitArray, format: FloatFormat) -> str:
-    def rank(bits: BitArray) -> int:
-        return -(int(bits.codes) ^ format.sign_bit) if int(bits.codes) & format.sign_bit else int(bits.codes)
-
-    if rank(result) == rank(nearest):
-        return "the same"
-    if any(isinstance(value := exact(bits), float) and math.isnan(value) for bits in (result, nearest)):
+    ulps = abs(int(rank(result.codes, format)) - int(rank(nearest.codes, format)))
+    if ulps and (is_nan(result.codes, format) or is_nan(nearest.codes, format)):
         return "which differs"
-    ulps = abs(rank(result) - rank(nearest))
-    return f"{ulps} ulp{'s' * (ulps > 1)} away"
+    return f"{ulps} ulp{'s' * (ulps > 1)} away" if ulps else "the same"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hwsim.accumulate.emulated import add_rounded, convert_rounded
 from hwsim.accumulate.rule import Engine
@@ -38,6 +38,11 @@ class Schedule:
     def result_format(self) -> Format:
         in_unit = not self.promote_every and self.split_k == 1
         return self.datapath.d if in_unit or self.datapath.d in (F64, S32) else F32
+
+    def repeating(self, times: int) -> Schedule:
+        """The same order of additions, with `times` instructions in the place of each."""
+        path = replace(self.datapath, k=self.datapath.k * times)
+        return Schedule(path, self.padded_k * times, self.promote_every and self.promote_every * times, self.split_k)
 
     def run(
         self, fetch: Fetch, c: BitArray, engine: Engine, longest: int = 1 << 12, trace: Trace | None = None

@@ -16,11 +16,12 @@ from hwsim.isa import sparsity
 from hwsim.isa.arithmetic import Datapath, datapath_of
 from hwsim.isa.chips import Chip, chip_of
 from hwsim.isa.legality import check_legal
-from hwsim.isa.opcode import Opcode, opcode_in
+from hwsim.isa.opcode import Opcode
 from hwsim.isa.operands import OPERANDS, addressing_behaviour, layout_behaviour, layout_of
 from hwsim.layout import Layout
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits_of, batch_shape, operand_dtypes
 from hwsim.numerics.formats import FORMATS, Format, TypeLike
+from hwsim.numerics.ptx_text import opcode_in
 
 
 def instruction(opcode: str | Instruction, arch: str = "sm_90") -> Instruction:

@@ -8,7 +8,8 @@ from itertools import zip_longest
 from hwsim.errors import IllegalInstruction, check_choice, either
 from hwsim.isa.chips import Target, chip_of, target_of
 from hwsim.isa.forms import forms_of
-from hwsim.isa.opcode import Opcode, opcode_in, parse
+from hwsim.isa.opcode import Opcode, parse
+from hwsim.numerics.ptx_text import opcode_in
 
 UNITS = ("wgmma", "mma", "wmma")
 

@@ -5,11 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from hwsim.errors import IllegalInstruction, InvalidInput, Unsupported
+from hwsim.errors import IllegalInstruction, Unsupported
 from hwsim.numerics.formats import FORMATS
-
-MAX_TEXT = 1 << 14
-"""Characters in one pasted PTX line. The longest real one has about 1,500."""
 
 MNEMONICS = ("wgmma.mma_async", "wmma.mma", "wmma.load.a", "wmma.load.b", "wmma.load.c", "wmma.store.d", "mma")
 
@@ -75,16 +72,6 @@ class Opcode(NamedTuple):
             parts = *start, self.sync, self.aligned, self.shape, *self.orders, self.kind, self.satfinite
             parts = *parts, *self.types, *bit_op, self.rounding
         return ".".join(filter(None, parts))
-
-
-def opcode_in(line: Any) -> str:
-    """The opcode in text as people paste it: any letter case, perhaps with a guard and operands."""
-    if not isinstance(line, str):
-        raise InvalidInput(f"An opcode is text, not {type(line).__name__}. Pass one such as 'mma.sync.aligned...'.")
-    if len(line) > MAX_TEXT:
-        raise InvalidInput(f"This text has {len(line)} characters, over the limit of {MAX_TEXT}. Pass one opcode.")
-    match = re.match(r"""[\s\ufeff"'`]*(?:@!?[%\w$]+\s+)?([^\s;{"'`\\]*)""", line)
-    return match[1].lower() if match else ""
 
 
 def parse(text: str) -> tuple[Opcode, list[str]]:

@@ -68,6 +68,6 @@ def _alternative(chip: Chip, unit: str | None, a: str, b: str, acc: str, satfini
     if chips := [c.name for c in CHIPS.values() if any(_matching(c, name, a, b, acc, satfinite) for name in units)]:
         return f"Use arch={either(map(repr, chips))}."
     if "f32" in (a, b):
-        return "Pass dtype='tf32' to multiply float32 operands as tf32, which drops their low 13 bits."
+        return "For float32 operands, pass dtype='tf32', which drops their low 13 bits, or emulate='3xtf32'."
     inputs = dict.fromkeys(form.operand_types[0] for name in UNITS for form in dense_forms(chip, name))
     return f"Convert both operands to {either(inputs)}."

@@ -153,8 +153,7 @@ def operand_dtypes(dtype: TypeLike) -> tuple[TypeLike, TypeLike]:
 
 
 def _conversion_hint(what: str, format: Format) -> str:
-    module = "np" if hasattr(np, format.dtype_name) else "ml_dtypes"
-    return f"Convert it first, with {what}.astype({module}.{format.dtype_name})"
+    return f"Convert it first, with hwsim.convert({what}, {format.name!r})"
 
 
 def _from_torch(torch: Any, tensor: Any, what: str) -> Array:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hwsim.numerics.arrays import Array, BitArray
-from hwsim.numerics.formats import F64, FloatFormat, Format, IntFormat, float_format_of
+from hwsim.numerics.formats import F64, UE8M0, FloatFormat, Format, IntFormat, float_format_of
 
 Rounding = Literal["rn", "rna", "rz", "rm", "rp"]
 """To nearest with ties to even or away from zero, toward zero, down, or up."""
@@ -40,6 +40,36 @@ def split(codes: Array, format: FloatFormat) -> Fields:
         infinite=(excess == 1) & has_infinity,
         nan=excess > int(has_infinity),
     )
+
+
+def magnitude_of(codes: Array, format: FloatFormat) -> Array:
+    """The codes without sign and padding bits, which order like the absolute values."""
+    return np.asarray(codes & (format.sign_bit - (1 << format.padding_bits)))
+
+
+def is_nan(codes: Array, format: FloatFormat) -> Array:
+    return magnitude_of(codes, format) > (format.overflow_code if format.specials == "ieee" else format.max_code)
+
+
+def flush(codes: Array, format: FloatFormat) -> Array:
+    """.ftz: subnormals become zeros of the same sign."""
+    return np.where(magnitude_of(codes, format) < format.least_normal_code, codes & format.sign_bit, codes)
+
+
+def saturate(codes: Array, format: FloatFormat) -> Array:
+    """.sat: clamp to [+0, 1], with NaN going to +0."""
+    return np.where((codes >= format.sign_bit) | is_nan(codes, format), 0, np.minimum(codes, format.one_code))
+
+
+def relu(codes: Array, format: FloatFormat) -> Array:
+    """.relu: negative values become +0, and NaN the GPU's NaN."""
+    return np.where(is_nan(codes, format), format.nan_code, np.where(codes >= format.sign_bit, 0, codes))
+
+
+def rank(codes: Array, format: FloatFormat) -> Array:
+    """Integers that order like the values, a step apart, with both zeros at 0."""
+    size = magnitude_of(codes, format).astype(np.int64) >> format.padding_bits
+    return np.where(codes >= format.sign_bit, -size, size)
 
 
 def power_of_two(exponent: Array) -> Array:
@@ -146,6 +176,8 @@ def _value_table(format: Format) -> Array:
 
 
 def _decode(codes: Array, format: Format) -> Array:
+    if format is UE8M0:
+        return np.where(codes == 0xFF, np.nan, power_of_two(codes.astype(np.int64) - 127))
     if not isinstance(format, FloatFormat):
         return to_integers(BitArray(codes, format)).astype(np.float64)
     fields = split(codes, format)

@@ -87,6 +87,14 @@ class FloatFormat(Format):
         return 1 << (self.bits - 1)
 
     @cached_property
+    def least_normal_code(self) -> int:
+        return 1 << (self.fraction_bits + self.padding_bits)
+
+    @cached_property
+    def one_code(self) -> int:
+        return (1 - self.emin) * self.least_normal_code
+
+    @cached_property
     def max_code(self) -> int:
         """The code of the largest finite value."""
         reserved = {"ieee": 1 << self.fraction_bits, "nan": 1, "none": 0}[self.specials]
@@ -113,6 +121,8 @@ E4M3 = FloatFormat("e4m3", 8, "float8_e4m3fn", 4, 3, "nan")
 E3M2 = FloatFormat("e3m2", 6, "float6_e3m2fn", 3, 2, "none")
 E2M3 = FloatFormat("e2m3", 6, "float6_e2m3fn", 2, 3, "none")
 E2M1 = FloatFormat("e2m1", 4, "float4_e2m1fn", 2, 1, "none")
+UE8M0 = Format("ue8m0", 8, "float8_e8m0fnu")
+"""2^(code - 127), with no sign or zero. 0xFF is NaN."""
 B1 = IntFormat("b1", 1, "bool", signed=False)
 INTEGERS = {
     f"{letter}{bits}": IntFormat(f"{letter}{bits}", bits, f"{stem}{bits}", signed=letter == "s")
@@ -122,7 +132,8 @@ INTEGERS = {
 S32 = INTEGERS["s32"]
 
 FORMATS: dict[str, Format] = {
-    format.name: format for format in (F64, F32, TF32, BF16, F16, E5M2, E4M3, E3M2, E2M3, E2M1, *INTEGERS.values(), B1)
+    format.name: format
+    for format in (F64, F32, TF32, BF16, F16, E5M2, E4M3, E3M2, E2M3, E2M1, UE8M0, *INTEGERS.values(), B1)
 }
 
 _BY_DTYPE_NAME = {format.dtype_name: format for format in FORMATS.values() if format is not TF32}
@@ -142,6 +153,7 @@ _ALIASES: dict[str, Format] = {
     "e4m3fn": E4M3,
     "f8e4m3fn": E4M3,
     "fp4": E2M1,
+    "e8m0": UE8M0,
     "i1": B1,
     **FORMATS,
 }

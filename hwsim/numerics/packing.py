@@ -6,7 +6,41 @@ from typing import Any
 
 import numpy as np
 
-from hwsim.numerics.arrays import Array
+from hwsim.errors import InvalidInput, check_choice, check_int
+from hwsim.numerics.arrays import Array, ArrayLike, as_bits, as_numpy
+from hwsim.numerics.formats import Format, TypeLike, format_of
+
+
+def pack(values: ArrayLike, into: TypeLike = "u8", *, dtype: TypeLike = None) -> Array:
+    """Pack the last axis into unsigned words, the first element lowest. A last partial word is filled with zeros.
+
+    An fp6 element takes the low six bits of a byte, as in registers.
+    """
+    bits, word = as_bits(values, "values", dtype), format_of(into)
+    check_choice("into", word.name, ("u8", "u16", "u32", "u64"))
+    if not bits.shape:
+        raise InvalidInput("values is a scalar. Pass an array, whose last axis is packed.")
+    width = slot_bits(bits.format, word.bits)
+    return pack_codes(bits.padded(-1, word.bits // width).codes, width, word.dtype)
+
+
+def unpack(words: ArrayLike, dtype: TypeLike, *, count: int | None = None) -> Array:
+    """The inverse of `pack`: the elements in each word, along the last axis; or just the first `count`."""
+    raw = np.frombuffer(words, np.uint8) if isinstance(words, bytes | bytearray) else as_numpy(words, "words")
+    if raw.dtype.kind not in "iu" or isinstance(words, int | list | tuple):
+        raise InvalidInput("words must be integers of a known width. Pass bytes, or an array such as np.uint32(x).")
+    format = format_of(dtype)
+    codes = unpack_codes(np.atleast_1d(raw.view(f"u{raw.itemsize}")), slot_bits(format, 8 * raw.itemsize))
+    if count is not None:
+        codes = codes[..., : check_int("count", count, 0, codes.shape[-1])]
+    return as_bits(codes, "words", format).to_numpy()
+
+
+def slot_bits(format: Format, word_bits: int = 64) -> int:
+    """The room that one element takes in a word."""
+    if format.bits > word_bits:
+        raise InvalidInput(f"{format} is wider than a {word_bits}-bit word. Use words of u{format.bits} or wider.")
+    return 8 if format.bits == 6 else format.bits
 
 
 def pack_codes(codes: Array, bits: int, word: Any = np.uint32) -> Array:

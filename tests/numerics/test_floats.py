@@ -6,7 +6,7 @@ import pytest
 
 from conformance.operands import hard_codes
 from hwsim import InvalidInput
-from hwsim.numerics import FORMATS, BitArray, format_of, fused
+from hwsim.numerics import FORMATS, BitArray, format_of, ieee
 from hwsim.numerics.floats import reformat, to_float64
 from tests import twin
 from tests.support import assert_same_bits
@@ -36,13 +36,13 @@ def test_fma_add_and_multiply_equal_exact_arithmetic(format, mode):
     rng = np.random.default_rng(1)
     a, b, c = (BitArray(hard_codes(rng, format, 1000, 4).ravel(), format) for _ in range(3))
     # Make a quarter of the sums cancel down to the product's rounding error.
-    c.codes[::4] = (fused.multiply(a, b).codes[::4] ^ format.sign_bit) + rng.integers(0, 2, 1000, format.code_dtype)
+    c.codes[::4] = (ieee.multiply(a, b).codes[::4] ^ format.sign_bit) + rng.integers(0, 2, 1000, format.code_dtype)
     triples = list(zip(*(twin.numbers(x.to_numpy()) for x in (a, b, c)), strict=True))
     zero = 0.0 if mode == "rm" else -0.0
     for actual, operands in (
-        (fused.fma(a, b, c, mode), triples),
-        (fused.add(a, c, mode), [(x, 1.0, z) for x, _, z in triples]),
-        (fused.multiply(a, b, mode), [(x, y, zero) for x, y, _ in triples]),
+        (ieee.fma(a, b, c, mode), triples),
+        (ieee.add(a, c, mode), [(x, 1.0, z) for x, _, z in triples]),
+        (ieee.multiply(a, b, mode), [(x, y, zero) for x, y, _ in triples]),
     ):
         expected = [twin.fma(*each, format.dtype, mode) for each in operands]
         assert_same_bits(actual.to_numpy(), twin.to_array(expected, format.dtype))

@@ -1,0 +1,125 @@
+"""Integer arithmetic. It wraps, unless an opcode says .sat. A carry flag is an explicit predicate."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hwsim.errors import Unsupported
+from hwsim.numerics.arrays import Array, BitArray
+from hwsim.numerics.floats import to_integers
+from hwsim.numerics.formats import FORMATS, S32
+from hwsim.numerics.lanewise.table import Form, define
+from hwsim.numerics.packing import unpack_codes
+
+_TYPES, _WORDS = "u16|u32|u64|s16|s32|s64", "u32|u64|s32|s64"
+
+
+@define("t t -> t", f"add|sub {_TYPES}", "add u16x2|s16x2", "add|sub sat s32", per_element=True)
+def _add(form: Form, a: Array, b: Array) -> Array:
+    if "sat" in form:
+        a, b = _wide(form, a), _wide(form, b)
+    return _saturated(form, a + b if form.mnemonic == "add" else a - b)
+
+
+@define("t t -> t", f"mul lo|hi {_TYPES}")
+@define("t t -> w", "mul wide u16|u32|s16|s32")
+def _mul(form: Form, a: Array, b: Array) -> Array:
+    if "lo" in form:
+        return np.asarray(a * b)
+    if form.format.bits == 64:
+        return _high_64(form, a, b)
+    return np.asarray(_wide(form, a) * _wide(form, b) >> (form.format.bits if "hi" in form else 0))
+
+
+@define("t t -> t", "mul24 lo|hi u32|s32")
+def _mul24(form: Form, a: Array, b: Array) -> Array:
+    return np.asarray((_wide(form, a << 8) >> 8) * (_wide(form, b << 8) >> 8) >> (16 if "hi" in form else 0))
+
+
+@define("t t t -> t", f"mad lo|hi {_TYPES}", "mad24 lo|hi u32|s32", "mad|mad24 hi sat s32")
+@define("t t w -> w", "mad wide u16|u32|s16|s32")
+def _mad(form: Form, a: Array, b: Array, c: Array) -> Array:
+    product = (_mul24 if form.mnemonic == "mad24" else _mul)(form, a, b).astype(c.dtype)
+    return _saturated(form, _wide(form, product) + _wide(form, c)) if "sat" in form else np.asarray(product + c)
+
+
+@define("t t -> t p", f"add|sub cc {_WORDS}")
+@define("t t p -> t p", f"addc|subc cc {_WORDS}")
+@define("t t p -> t", f"addc|subc {_WORDS}")
+def _with_carry(form: Form, a: Array, b: Array, carry: Array | bool = False) -> Array | tuple[Array, Array]:
+    """For a subtraction the flag is the borrow."""
+    if form.mnemonic.startswith("sub"):
+        result, flag = a - b - carry, (a < b) | ((a == b) & carry)
+    else:
+        result = a + b + carry
+        flag = (result < a) | ((result == a) & carry)
+    return (result, flag) if "cc" in form else np.asarray(result)
+
+
+@define("t t t -> t p", f"mad lo|hi cc {_WORDS}")
+@define("t t t p -> t p", f"madc lo|hi cc {_WORDS}")
+@define("t t t p -> t", f"madc lo|hi {_WORDS}")
+def _mad_with_carry(form: Form, a: Array, b: Array, c: Array, carry: Array | bool = False) -> object:
+    return _with_carry(form, _mul(form, a, b).astype(c.dtype), c, carry)
+
+
+@define("t t -> t", f"div|rem {_TYPES}")
+def _div(form: Form, a: Array, b: Array) -> Array:
+    """Toward zero, as in C."""
+    if not b.all():
+        raise Unsupported(
+            f"{form.mnemonic}.{form.format} by zero gives a value that PTX leaves open. Guard the divisor."
+        )
+    quotient = _abs(form, a) // _abs(form, b)
+    quotient = np.where((form.values(a) < 0) != (form.values(b) < 0), -quotient, quotient)
+    return quotient if form.mnemonic == "div" else np.asarray(a - quotient * b)
+
+
+@define("t -> t", "abs s16|s32|s64")
+def _abs(form: Form, a: Array) -> Array:
+    return np.where(form.values(a) < 0, -a, a)
+
+
+@define("t -> t", "neg s16|s32|s64")
+def _neg(form: Form, a: Array) -> Array:
+    return -a
+
+
+@define("t t -> t", f"min|max {_TYPES}|u16x2|s16x2", "min|max relu s32|s16x2", per_element=True)
+def _extreme(form: Form, a: Array, b: Array) -> Array:
+    result = (np.minimum if form.mnemonic == "min" else np.maximum)(form.values(a), form.values(b))
+    return np.asarray(np.maximum(result, 0) if "relu" in form else result)
+
+
+@define("t t t -> t", f"sad {_TYPES}")
+def _sad(form: Form, a: Array, b: Array, c: Array) -> Array:
+    return np.asarray(c + np.where(form.values(a) < form.values(b), b - a, a - b))
+
+
+@define("t t t -> t", "dp4a u32|s32 u32|s32", "dp2a lo|hi u32|s32 u32|s32")
+def _dot(form: Form, a: Array, b: Array, c: Array) -> Array:
+    """Four bytes, or two halves, of a times as many bytes of b."""
+
+    def elements(word: Array, type: str, bits: int) -> Array:
+        return to_integers(BitArray(unpack_codes(word[:, None], bits), FORMATS[f"{type[0]}{bits}"]))
+
+    left, right = elements(a, form.types[0], 8 if form.mnemonic == "dp4a" else 16), elements(b, form.types[1], 8)
+    right = right[:, 2:] if "hi" in form else right[:, : left.shape[1]]
+    return np.asarray(c + (left * right).sum(axis=1))
+
+
+def _wide(form: Form, a: Array) -> Array:
+    values = form.values(a)
+    return values.astype(np.int64 if values.dtype.kind == "i" else np.uint64)
+
+
+def _saturated(form: Form, total: Array) -> Array:
+    return np.clip(total, S32.min, S32.max) if "sat" in form else total
+
+
+def _high_64(form: Form, a: Array, b: Array) -> Array:
+    """The upper half of a 128-bit product, from 32-bit pieces."""
+    a_low, a_high, b_low, b_high = a & 0xFFFFFFFF, a >> 32, b & 0xFFFFFFFF, b >> 32
+    middle = a_high * b_low + (a_low * b_low >> 32)
+    high = a_high * b_high + (middle >> 32) + ((middle & 0xFFFFFFFF) + a_low * b_high >> 32)
+    return np.asarray(high - b * (form.values(a) < 0) - a * (form.values(b) < 0))
