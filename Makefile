@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format peers bench evidence clean
+.PHONY: demo test exhaustive lint format peers bench evidence clean
 
 demo: $(VENV)/.dev
 	$(BIN)/python examples/wgmma_gemm.py
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -rs -W error::hwsim.HwsimWarning -W error::RuntimeWarning
+
+exhaustive: $(VENV)/.dev
+	$(BIN)/python -m conformance.tricks
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

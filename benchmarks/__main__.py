@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from benchmarks import matmul
+from benchmarks import conversions, matmul
 
 GROUPS = {
     "gemm": matmul.against_blas,
@@ -14,6 +14,8 @@ GROUPS = {
     "instruction": matmul.against_mmasim,
     "startup": matmul.startup,
     "memory": matmul.peak_memory,
+    "convert": conversions.against_ml_dtypes,
+    "audit": conversions.full_audit,
 }
 
 

@@ -18,7 +18,7 @@ def hard_codes(rng: np.random.Generator, format: Format, rows: int, length: int,
     if not isinstance(format, FloatFormat):
         codes = rng.integers(0, 1 << format.bits, shape, np.uint64)
         extreme = rng.choice(np.array([(1 << format.bits) - 1, 1 << format.bits >> 1], np.uint64), (rows, 1))
-        nudged = (extreme - rng.integers(0, 1 + (1 << format.bits >> 18), shape, np.uint64)) % (1 << format.bits)
+        nudged = (extreme - rng.integers(0, 1 + (1 << format.bits >> 18), shape, np.uint64)) & ((1 << format.bits) - 1)
         return np.where(rng.random((rows, 1)) < 0.3, nudged, codes).astype(format.code_dtype)
 
     def per_row(*options: float) -> Array:

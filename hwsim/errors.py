@@ -107,6 +107,13 @@ def check_choice(what: str, value: Any, options: Sequence[T]) -> T:
     raise InvalidInput(f"{what} cannot be {value!r:.80}. Use {either(map(repr, options))}.")
 
 
+def check_type(what: str, value: object, kind: type[T], maker: str) -> T:
+    """Return `value` if it is a `kind`, which the call `maker` gives."""
+    if not isinstance(value, kind):
+        raise InvalidInput(f"{what} is a {type(value).__name__}, not a {kind.__name__}. Get one from {maker}.")
+    return value
+
+
 def check_int(what: str, value: Any, low: int | None = None, high: int | None = None) -> int:
     """Return `value` as an int within `low..high`, both inclusive."""
     try:

@@ -30,7 +30,11 @@ def test_the_manuals_code_runs_and_its_links_lead_somewhere(page, capsys):
     for code, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", text, re.DOTALL):
         exec(compile(code, page.name, "exec"), names)
         assert capsys.readouterr().out == shown
-    assert [link for link in re.findall(r"\]\(([^):#]+)[#)]", text) if not (page.parent / link).exists()] == []
+    assert [
+        link
+        for link in re.findall(r"\]\(([^):#]+)[#)]", re.sub("`+[^`]*`+", "", text))
+        if not (page.parent / link).exists()
+    ] == []
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -9,8 +9,9 @@ from hwsim.accumulate.steps import Trace
 from hwsim.errors import InvalidInput
 from hwsim.gemm import tiling
 from hwsim.gemm.explanation import Explanation
-from hwsim.gemm.problem import Problem, pose
+from hwsim.gemm.problem import Options, Problem, pose
 from hwsim.isa import Instruction
+from hwsim.isa.chips import DEFAULT_ARCH
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits, operand_dtypes
 from hwsim.numerics.formats import TypeLike
 from hwsim.progress import Progress
@@ -20,7 +21,7 @@ def matmul(
     a: ArrayLike,
     b: ArrayLike,
     c: ArrayLike | None = None,
-    arch: str = "sm_90",
+    arch: str = DEFAULT_ARCH,
     unit: str | Instruction | None = None,
     dtype: TypeLike = None,
     acc: TypeLike = None,
@@ -57,28 +58,26 @@ def matmul(
         emulate: "bf16x3", "bf16x6" or "3xtf32": multiply float32 operands as sums of narrower parts.
         progress: True for a bar on standard error, or a function of (done, total).
     """
-
-    def posed(a: ArrayLike, b: ArrayLike, c: ArrayLike | None, dtype: TypeLike) -> Problem:
-        return pose(a, b, c, arch, unit, dtype, acc, promote_every, split_k, satfinite, rule)
+    options = Options(arch, unit, acc, promote_every, split_k, satfinite, rule)
 
     def run(problem: Problem) -> BitArray:
         return tiling.run(problem, engine, threads, progress)
 
     if emulate is None:
-        problem = posed(a, b, c, dtype)
+        problem = pose(a, b, c, dtype, options)
         return run(problem).to_numpy().reshape(problem.result_shape)
 
     from hwsim.gemm.emulation import emulate_f32  # it loads the whole opcode table
 
     a_dtype, b_dtype = operand_dtypes(dtype)
-    return emulate_f32(emulate, as_bits(a, "a", a_dtype), as_bits(b, "b", b_dtype), c, posed, run)
+    return emulate_f32(emulate, as_bits(a, "a", a_dtype), as_bits(b, "b", b_dtype), c, options, run)
 
 
 def explain(
     a: ArrayLike,
     b: ArrayLike,
     c: ArrayLike | None = None,
-    arch: str = "sm_90",
+    arch: str = DEFAULT_ARCH,
     unit: str | Instruction | None = None,
     dtype: TypeLike = None,
     acc: TypeLike = None,
@@ -93,7 +92,7 @@ def explain(
     `a` is one row of A, `b` one column of B, and `c` one element. The rest is as for `matmul`. Print the
     result, or read its `steps`.
     """
-    problem = pose(a, b, c, arch, unit, dtype, acc, promote_every, split_k, satfinite, rule)
+    problem = pose(a, b, c, dtype, Options(arch, unit, acc, promote_every, split_k, satfinite, rule))
     if problem.c.codes.size != 1:
         raise InvalidInput(
             f"explain follows one output, but these operands give shape {problem.result_shape}. "

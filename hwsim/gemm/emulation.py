@@ -8,32 +8,29 @@ from functools import reduce
 import numpy as np
 
 from hwsim.errors import check_choice
-from hwsim.gemm.problem import Problem
+from hwsim.gemm.problem import Options, Problem, pose
 from hwsim.numerics import floats, ieee
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits_of
-from hwsim.numerics.formats import F32, TypeLike
+from hwsim.numerics.formats import F32
 from hwsim.numerics.tricks import SPLITS
 
 
 def emulate_f32(
-    name: str,
-    a: ArrayLike,
-    b: ArrayLike,
-    c: ArrayLike | None,
-    pose: Callable[[Array, Array, ArrayLike | None, TypeLike], Problem],
-    run: Callable[[Problem], BitArray],
+    name: str, a: ArrayLike, b: ArrayLike, c: ArrayLike | None, options: Options, run: Callable[[Problem], BitArray]
 ) -> Array:
-    """`a @ b + c` through the split of this name. `pose` and `run` carry the other arguments of `matmul`."""
+    """`a @ b + c` through the split of this name."""
     split = SPLITS[check_choice("emulate", name, tuple(SPLITS))]
     a_parts, b_parts = split(as_bits_of(a, "a", F32)), split(as_bits_of(b, "b", F32))
-    problems = [pose(a_parts[i], b_parts[j], c if split.chained else None, split.format) for i, j in split.products]
+    problems = [
+        pose(a_parts[i], b_parts[j], c if split.chained else None, split.format, options) for i, j in split.products
+    ]
     check_choice("acc", problems[0].schedule.datapath.d.name, (F32.name,))
     if split.chained:
         return run(_interleaved(problems)).to_numpy().reshape(problems[0].result_shape)
 
     small = reduce(ieee.add, map(run, problems[:-1]))
     total = ieee.add(small.with_codes(np.where(floats.is_nan(small.codes, F32), 0, small.codes)), run(problems[-1]))
-    whole = pose(a_parts[0], b_parts[0], c, split.format)
+    whole = pose(a_parts[0], b_parts[0], c, split.format, options)
     return (total if c is None else ieee.add(total, whole.c)).to_numpy().reshape(whole.result_shape)
 
 

@@ -15,7 +15,7 @@ from hwsim.accumulate.steps import Exact, Step, Term, exact, exact_sum, whole_te
 from hwsim.isa.arithmetic import Datapath
 from hwsim.numerics.arrays import BitArray
 from hwsim.numerics.floats import compose, is_nan, rank, with_specials
-from hwsim.numerics.formats import FloatFormat
+from hwsim.numerics.formats import F32, TF32, FloatFormat
 
 _LOST_BITS_SHOWN = 12
 
@@ -43,15 +43,18 @@ class Explanation:
 
     @cached_property
     def exact(self) -> Exact:
-        """`a . b + c` with no rounding at all."""
-        traced = [term for step in self.steps for term in step.terms if term.k is not None]
-        products = traced or [whole_term(k, self.a[k], self.b[k]) for k in range(self.a.shape[0])]
-        return exact_sum([exact(self.c), *(term.value for term in products)])
+        """`a . b + c` with no rounding at all. tf32 operands count with all of their 32 bits."""
+        if getattr(self.datapath.rule, "xor", False):
+            return exact(self.c) + int(np.count_nonzero(self.a.codes != self.b.codes))
+        a, b = (BitArray(x.codes, F32) if x.format is TF32 else x for x in (self.a, self.b))
+        return exact_sum([exact(self.c), *(whole_term(k, a[k], b[k]).value for k in range(a.shape[0]))])
 
     def __str__(self) -> str:
         path = self.datapath
         level = f" (evidence: {evidence.lookup(path.behaviour).level})" if path.behaviour else ""
         lines = [f"{path.name}{level}"]
+        if cut := sum(np.count_nonzero(x.codes & 0x1FFF) for x in (self.a, self.b) if x.format is TF32):
+            lines.append(f"First, tf32 drops the low 13 bits of {cut} operands. The steps show what is left of them.")
         for number, step in enumerate(self.steps, 1):
             lines += ["", *_step_lines(number, step)]
         summary = [["result", _number(exact(self.d)), self.d.format.hex(self.bits)], ["exact", _number(self.exact), ""]]

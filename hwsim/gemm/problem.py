@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,11 @@ from hwsim.errors import InvalidInput, check_choice, check_int
 from hwsim.gemm.schedule import Schedule
 from hwsim.isa import Instruction, instruction
 from hwsim.isa.arithmetic import Datapath
-from hwsim.isa.chips import chip_of
+from hwsim.isa.chips import DEFAULT_ARCH, chip_of
 from hwsim.isa.selection import UNITS, select
 from hwsim.numerics.arrays import ArrayLike, BitArray, as_bits, as_bits_of, batch_shape, exact_scalar, operand_dtypes
 from hwsim.numerics.floats import reformat
 from hwsim.numerics.formats import F32, F64, S32, FloatFormat, Format, TypeLike, format_of
-
-_DEFAULT_ARCH = "sm_90"
 
 
 @dataclass(frozen=True)
@@ -31,50 +30,41 @@ class Problem:
     result_shape: tuple[int, ...]
 
 
-def pose(
-    a: ArrayLike,
-    b: ArrayLike,
-    c: ArrayLike | None,
-    arch: str,
-    unit: str | Instruction | None,
-    dtype: TypeLike,
-    acc: TypeLike,
-    promote_every: int | None,
-    split_k: int,
-    satfinite: bool,
-    rule: Rule | None,
-) -> Problem:
+class Options(NamedTuple):
+    """The arguments of `matmul` that decide its bits, unchecked."""
+
+    arch: str
+    unit: str | Instruction | None
+    acc: TypeLike
+    promote_every: int | None
+    split_k: int
+    satfinite: bool
+    rule: Rule | None
+
+
+def pose(a: ArrayLike, b: ArrayLike, c: ArrayLike | None, dtype: TypeLike, options: Options) -> Problem:
     a_dtype, b_dtype = operand_dtypes(dtype)
-    acc = None if acc is None else format_of(acc)
+    left, right = as_bits(a, "a", a_dtype), as_bits(b, "b", b_dtype)
+    acc = None if options.acc is None else format_of(options.acc)
     # A Python number has no type of its own, and takes the accumulator's.
     addend = None if c is None or type(c) in (int, float) else as_bits(c, "c")
     if addend is not None and acc is not None and addend.format.dtype == acc.code_dtype:
         addend = BitArray(addend.codes, acc)
 
-    if isinstance(unit, Rule) and rule is None:
-        unit, rule = None, unit
-    if rule is not None:
-        path = _own_datapath(rule, unit, satfinite, as_bits(a, "a", a_dtype).format, as_bits(b, "b", b_dtype).format)
-    elif isinstance(unit, Instruction) or (isinstance(unit, str) and "." in unit):
-        path = _given_datapath(unit, arch, satfinite)
-    else:
-        types = as_bits(a, "a", a_dtype).format, as_bits(b, "b", b_dtype).format
-        acc = acc or (addend.format if addend is not None else _default_accumulator(types[0]))
-        name = None if unit is None else check_choice("unit", unit, UNITS)
-        path = select(chip_of(arch), name, types[0].name, types[1].name, acc.name, bool(satfinite))
+    wanted = acc or (addend.format if addend is not None else _default_accumulator(left.format))
+    path = _datapath(options, left.format, right.format, wanted)
     if acc not in (None, path.d):
         raise InvalidInput(f"acc is {acc}, but {path.name} accumulates in {path.d}. Leave acc out.")
-
-    left, right = as_bits_of(a, "a", path.a, a_dtype), as_bits_of(b, "b", path.b, b_dtype)
+    left, right = as_bits_of(left, "a", path.a), as_bits_of(right, "b", path.b)
     matrix_axes = _check_shapes(left, right)
     left = left[None] if left.codes.ndim == 1 else left
     right = right[:, None] if right.codes.ndim == 1 else right
     (m, k), n = left.shape[-2:], right.shape[-1]
-    schedule = _schedule(path, k, promote_every, split_k)
+    schedule = _schedule(path, k, options.promote_every, options.split_k)
 
     if addend is None:
         addend = exact_scalar(0 if c is None else c, "c", schedule.c_format)
-    elif promote_every is not None and addend.format == path.c != F32:
+    elif schedule.promote_every and addend.format == path.c != F32:
         addend = reformat(addend, F32)
     addend = _as_matrix(as_bits_of(addend, "c", schedule.c_format), matrix_axes, m, n)
 
@@ -85,6 +75,18 @@ def pose(
     )
     path.warn_if_assumed()
     return Problem(left, right, addend, schedule, (*batch, *matrix_axes))
+
+
+def _datapath(options: Options, a: Format, b: Format, acc: Format) -> Datapath:
+    unit, chip, satfinite = options.unit, chip_of(options.arch), bool(options.satfinite)
+    if options.rule is not None:
+        return _own_datapath(options.rule, unit, satfinite, a, b)
+    if isinstance(unit, Rule):
+        return _own_datapath(unit, None, satfinite, a, b)
+    if isinstance(unit, Instruction) or (isinstance(unit, str) and "." in unit):
+        return _given_datapath(unit, options.arch, satfinite)
+    name = None if unit is None else check_choice("unit", unit, UNITS)
+    return select(chip, name, a.name, b.name, acc.name, satfinite)
 
 
 def _default_accumulator(inputs: Format) -> Format:
@@ -102,8 +104,10 @@ def _own_datapath(rule: Rule, unit: object, satfinite: bool, a: Format, b: Forma
 
 def _given_datapath(unit: str | Instruction, arch: str, satfinite: bool) -> Datapath:
     op = instruction(unit, arch) if isinstance(unit, str) else unit
-    if chip_of(arch) not in (op.chip, chip_of(_DEFAULT_ARCH)):
-        raise InvalidInput(f"unit is an instruction of {op.arch}, but arch is {arch!r}. Leave arch out.")
+    if arch is not DEFAULT_ARCH and chip_of(arch) != op.chip:
+        raise InvalidInput(
+            f"unit is an instruction of {op.arch}, but arch is {arch!r}. Leave arch out, or pass op.opcode."
+        )
     path = op.datapath
     if op.sparse:
         raise InvalidInput(f"matmul takes dense matrices, but {op} is sparse. Call op(a, b, c, meta=...) per tile.")
@@ -147,6 +151,8 @@ def _schedule(path: Datapath, k: int, promote_every: int | None, split_k: int) -
                 f"promote_every is {promote_every}, but {path.name} takes {path.k} of K at a time. "
                 f"Use a multiple of {path.k}."
             )
+    if split_k > 1 and getattr(path.rule, "satfinite", False):
+        raise InvalidInput("The sum of split_k's slices would wrap, and undo satfinite. Use one or the other.")
     if path.c != path.d and (not 0 < k <= path.k or promote_every or split_k > 1):
         raise InvalidInput(
             f"{path.name} reads C as {path.c} and writes D as {path.d}, so it runs once and cannot be chained. "

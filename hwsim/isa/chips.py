@@ -61,6 +61,13 @@ TARGETS = {
     )
 }
 
+
+class _Default(str):
+    """Lets a function tell its default from the same name passed on purpose."""
+
+
+DEFAULT_ARCH: str = _Default("sm_90")
+
 _BY_ALIAS = {alias.lower(): chip for chip in CHIPS.values() for alias in chip.aliases}
 
 

@@ -14,7 +14,7 @@ from hwsim.accumulate.engine import engine_for
 from hwsim.errors import InvalidInput, Unsupported, check_choice
 from hwsim.isa import sparsity
 from hwsim.isa.arithmetic import Datapath, datapath_of
-from hwsim.isa.chips import Chip, chip_of
+from hwsim.isa.chips import DEFAULT_ARCH, Chip, chip_of
 from hwsim.isa.legality import check_legal
 from hwsim.isa.opcode import Opcode
 from hwsim.isa.operands import OPERANDS, addressing_behaviour, layout_behaviour, layout_of
@@ -24,11 +24,13 @@ from hwsim.numerics.formats import FORMATS, Format, TypeLike
 from hwsim.numerics.ptx_text import opcode_in
 
 
-def instruction(opcode: str | Instruction, arch: str = "sm_90") -> Instruction:
+def instruction(opcode: str | Instruction, arch: str = DEFAULT_ARCH) -> Instruction:
     """The wgmma, mma or wmma multiply with this PTX opcode, as the chip `arch` runs it.
 
     A whole PTX line will do. An illegal form raises `IllegalInstruction`, which names the nearest legal one.
     """
+    if isinstance(opcode, Instruction) and arch is DEFAULT_ARCH:
+        return opcode
     return _bind(opcode.opcode if isinstance(opcode, Instruction) else opcode_in(opcode), chip_of(arch))
 
 
@@ -124,7 +126,7 @@ class Instruction:
         """
         a_dtype, b_dtype = operand_dtypes(dtype)
         tiles = self.read_tile("a", a, a_dtype), self.read_tile("b", b, b_dtype)
-        addend = BitArray.zeros(self.shape("c"), self.format("c")) if c is None else self.read_tile("c", c)
+        addend = self.read_tile("c", 0 if c is None else c)
         return self.execute(*tiles, addend, self.read_metadata(meta), engine).to_numpy()
 
     def compress(self, a: ArrayLike, *, dtype: TypeLike = None) -> tuple[Array, Array]:
@@ -146,6 +148,8 @@ class Instruction:
     def read_tile(self, operand: str, array: ArrayLike, dtype: TypeLike = None) -> BitArray:
         """A user's array, checked against this operand's type and shape."""
         tile, shape = as_bits_of(array, operand, self.format(operand), dtype), self.shape(operand)
+        if operand == "c" and not tile.shape:
+            return tile.with_codes(np.broadcast_to(tile.codes, shape))
         if tile.shape[-2:] != shape:
             if self.sparse and operand == "a":
                 fix = "Pass the compressed A, from op.compress(a)."
@@ -170,14 +174,16 @@ class Instruction:
     def execute(self, a: BitArray, b: BitArray, c: BitArray, nibbles: Array | None, engine: str) -> BitArray:
         """The instruction itself, on checked tiles. Every other way to run it ends here."""
         path, batch = self.datapath, batch_shape(a=a, b=b, c=c)
-        if nibbles is not None:
-            # Each row meets its own rows of B, so it is a product of its own.
-            b = b[..., sparsity.stored_columns(nibbles, a.format), :]
-            a, c = a[..., None, :], c[..., None, :]
-        count = batch if nibbles is None else (*batch, self.m)
         chosen = engine_for(path.rule, engine, math.prod(batch) * self.m * self.n * path.k)
+        columns = None if nibbles is None else sparsity.stored_columns(nibbles, a.format)
         path.warn_if_assumed()
-        d = path.rule.apply(_stacked(a, count), _stacked(b, count), _stacked(c, count), chosen)
+        a, b, c = _stacked(a, batch), _stacked(b, batch), _stacked(c, batch)
+        if columns is None:
+            d = path.rule.apply(a, b, c, chosen)
+        else:
+            d = BitArray.zeros(c.shape, path.d)
+            for i, tile in enumerate(d.codes):  # each row meets its own rows of B, so it is a product of its own
+                tile[:] = path.rule.apply(a[i, :, None], b[i, columns], c[i, :, None], chosen).codes[:, 0]
         return d.with_codes(d.codes.reshape(*batch, self.m, self.n))
 
     def __repr__(self) -> str:

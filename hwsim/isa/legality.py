@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from hwsim.errors import IllegalInstruction, check_choice, either
+from hwsim.errors import IllegalInstruction, InvalidInput, check_choice, either
 from hwsim.isa.chips import Target, chip_of, target_of
 from hwsim.isa.forms import forms_of
 from hwsim.isa.opcode import Opcode, parse
@@ -47,6 +47,8 @@ def legal_forms(unit: str, target: Target) -> Iterator[Opcode]:
 
 def check_legal(text: str, target: Target) -> Opcode:
     """Parse an opcode, or raise `IllegalInstruction` with the reasons and the nearest legal form."""
+    if text in _WGMMA_ORDERING:
+        raise InvalidInput(f"{text} multiplies nothing. Use Warpgroup's fence, commit or wait.")
     opcode, reasons = parse(text)
     needs = forms_of(opcode.unit).get(opcode)
     if needs is not None and needs.met_by(target) and not reasons:

@@ -106,16 +106,16 @@ def as_bits(array: ArrayLike, what: str, dtype: TypeLike = None) -> BitArray:
 
 def as_bits_of(array: ArrayLike, what: str, expected: Format, dtype: TypeLike = None) -> BitArray:
     """As `as_bits`, for a place whose format is already decided."""
+    if type(array) in (int, float):
+        return exact_scalar(array, what, expected)
     bits = as_bits(array, what, dtype)
     if {bits.format, expected} == {F32, TF32}:
         return BitArray(bits.codes, expected)
     if bits.format != expected:
-        raw = bits.format.dtype == expected.code_dtype
-        raise InvalidInput(
-            f"{what} is {bits.format}, but must be {expected}; nothing is rounded silently. "
-            + _conversion_hint(what, expected)
-            + (f", or pass dtype={expected.name!r} if it holds bit patterns." if raw else ".")
-        )
+        fix = _conversion_hint(what, expected)
+        if bits.format.dtype == expected.code_dtype:
+            fix += f"; or, if it holds bit patterns, pass {what}.view({expected.dtype_name})"
+        raise InvalidInput(f"{what} is {bits.format}, but must be {expected}; nothing is rounded silently. {fix}.")
     return bits
 
 

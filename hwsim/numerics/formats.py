@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
@@ -41,6 +41,10 @@ class Format:
     def hex(self, code: int) -> str:
         """A code in hexadecimal, at the format's full width."""
         return f"0x{int(code):0{-(-self.bits // 4)}X}"
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """Formats are compared by identity, which must survive copying and pickling."""
+        return (format_of, (self.name,)) if FORMATS.get(self.name) is self else super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return self.name

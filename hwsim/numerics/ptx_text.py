@@ -17,5 +17,5 @@ def opcode_in(line: Any) -> str:
         raise InvalidInput(f"An opcode is text, not {type(line).__name__}. Pass it as PTX spells it.")
     if len(line) > MAX_TEXT:
         raise InvalidInput(f"This text has {len(line)} characters, over the limit of {MAX_TEXT}. Pass one opcode.")
-    match = re.match(r"""[\s\ufeff"'`]*(?:@!?[%\w$]+\s+)?([^\s;{"'`\\]*)""", line)
+    match = re.match(r"""[\s\ufeff"'`{]*(?:@!?[%\w$]+\s+)?([^\s;{"'`\\]*)""", line)
     return match[1].lower() if match else ""

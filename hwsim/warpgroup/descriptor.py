@@ -53,6 +53,8 @@ class Descriptor:
     _: KW_ONLY
     unassigned: int = 0
     major: Major | None = field(default=None, compare=False)
+    origin: Any = field(default=None, compare=False, repr=False)
+    """The (tile, row, k) that it was made for, so that `Warpgroup.mma` can tell if it reads other bytes."""
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {name: check_byte_field(name, getattr(self, name)) for name in _BYTE_FIELDS}
@@ -97,7 +99,7 @@ class Descriptor:
                 f"A descriptor cannot advance by {bytes} bytes. Use a multiple of 16; "
                 f"if {bytes} was meant for the encoded field, that is bytes={CHUNK_BYTES * bytes}."
             )
-        return replace(self, start=self.start + int(bytes))
+        return replace(self, start=self.start + int(bytes), origin=None)
 
     def addresses(self, shape: tuple[int, int], dtype: TypeLike, major: Major | None = None) -> Array:
         """The address of each element's first byte, as an int array [M or N index, k].
@@ -143,8 +145,11 @@ class Descriptor:
         cause = "Bit 46 marks a tcgen05 descriptor" if bits == [46] else "A field may have overflowed"
         return f"The descriptor {self.encode():#018x} sets the unassigned bits {bits}. {cause}; clear them for wgmma."
 
-    def __int__(self) -> int:
+    def __index__(self) -> int:
         return self.encode()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.encode(), spec) if spec else str(self)
 
     def __add__(self, other: object) -> NoReturn:
         raise TypeError("'+' could mean bytes or 16-byte units. Use descriptor.advance(bytes=...).")
@@ -152,11 +157,12 @@ class Descriptor:
     __radd__ = __add__
 
     def __str__(self) -> str:
-        strides = f"LBO {self.lbo} bytes, SBO {self.sbo} bytes"
-        extras = f", base offset {self.base_offset}" * bool(self.base_offset) + f", {self.major}-major" * bool(
-            self.major
-        )
-        return f"{self.encode():#018x} (start {self.start:#x}, {strides}, {Swizzle(self.swizzle)}{extras})"
+        parts = [f"start {self.start:#x}", f"LBO {self.lbo} bytes", f"SBO {self.sbo} bytes", str(Swizzle(self.swizzle))]
+        if self.base_offset:
+            parts.append(f"base offset {self.base_offset}")
+        if self.major:
+            parts.append(f"{self.major}-major")
+        return f"{self.encode():#018x} ({', '.join(parts)})"
 
 
 def check_byte_field(name: str, value: int) -> int:
@@ -207,9 +213,17 @@ def _refuse_long_line(k_bytes: int, width: int) -> NoReturn:
 
 
 def _number_in(text: str) -> int:
-    """Hexadecimal if it says so, has a letter in it, or has all 16 digits; else decimal."""
+    """Hexadecimal if it says so or has a letter in it, else decimal. Sixteen plain digits could be either."""
     digits = re.sub(r"[_']|u?l{0,2}$|u64$", "", text.strip().lower())
-    if re.fullmatch(r"-?\d{1,20}", digits) and len(digits) != 16:
+    if re.fullmatch(r"[0-9]{16}", digits):
+        # Decimal has no leading zeros, and the wrong reading of a descriptor nearly always sets unassigned bits.
+        readings = (
+            [int(digits, 16)] if digits[0] == "0" else [n for n in (int(digits, 16), int(digits)) if not n & ~_ASSIGNED]
+        )
+        if len(readings) != 1:
+            raise InvalidInput(f"{digits} could be hexadecimal or decimal. Write 0x before it, or pass an int.")
+        return readings[0]
+    if re.fullmatch(r"-?[0-9]{1,20}", digits):
         return int(digits)
     if re.fullmatch(r"(0x)?[0-9a-f]{1,20}", digits):
         return int(digits, 16)

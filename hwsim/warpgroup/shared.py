@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwsim.errors import InvalidInput, check_int
+from hwsim.errors import InvalidInput, check_int, check_type
 from hwsim.layout.swizzles import Swizzle
 from hwsim.memory import Memory
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits, as_bits_of
@@ -54,10 +54,14 @@ class SharedMemory(Memory):
 
     def store(self, tile: Tile, array: ArrayLike, *, dtype: TypeLike = None) -> None:
         """Overwrite a tile with a matrix of its shape and type, swizzling by absolute address as TMA does."""
-        matrix = as_bits_of(array, "array", tile.format, dtype)
+        matrix = as_bits_of(array, "array", check_type("tile", tile, Tile, "smem.tile(...)").format, dtype)
         if matrix.shape != tile.shape:
             raise InvalidInput(f"array has shape {matrix.shape}. Pass the tile's shape, {tile.shape}.")
         addresses = tile.addresses(padded=True)
+        if tile.format is not B1 and np.bincount(addresses.ravel(), minlength=1).max() > 1:
+            raise InvalidInput(
+                "The tile's strides make its elements overlap, so some would be lost. Use larger strides."
+            )
         codes = np.zeros(addresses.shape, tile.format.code_dtype)
         codes[: tile.rows, : tile.k] = matrix.codes if tile.operand == "a" else matrix.codes.T
         if tile.format is B1:
@@ -67,6 +71,7 @@ class SharedMemory(Memory):
 
     def load(self, tile: Tile) -> Array:
         """The matrix that a tile now holds."""
+        check_type("tile", tile, Tile, "smem.tile(...)")
         values = self.gather_operand(tile.addresses(), tile.format, "The tile").to_numpy()
         return values if tile.operand == "a" else values.T
 

@@ -54,6 +54,8 @@ class Tile:
     stack_lines: int
     stack_stride: int
     panel_stride: int
+    stored_k: int
+    """`k`, with any padding."""
 
     @classmethod
     def packed(
@@ -78,7 +80,17 @@ class Tile:
         lines = _round_up(max(1, rows if major == "K" else _padded_k(k, format)), ATOM_LINES)
         panel = lines * pattern.line_bytes
         return cls(
-            _check_address(address, pattern), operand, format, rows, k, major, pattern.width, lines, panel, panel
+            _check_address(address, pattern),
+            operand,
+            format,
+            rows,
+            k,
+            major,
+            pattern.width,
+            lines,
+            panel,
+            panel,
+            _padded_k(k, format),
         )
 
     @classmethod
@@ -126,7 +138,7 @@ class Tile:
         stack_stride, panel_stride = (steps[axis] if sizes[axis] > 1 else stack_bytes for axis in (across, along))
         address = _check_address(address, pattern)
         return cls(
-            address, operand, format, rows, k, major, pattern.width, sizes[2 + across], stack_stride, panel_stride
+            address, operand, format, rows, k, major, pattern.width, sizes[2 + across], stack_stride, panel_stride, k
         )
 
     @property
@@ -137,7 +149,7 @@ class Tile:
     @property
     def stored_extent(self) -> tuple[int, int]:
         """(rows, k), with the padding that fills whole atoms and instructions."""
-        per_line, k = 8 * Swizzle(self.swizzle).line_bytes // self.format.bits, _padded_k(self.k, self.format)
+        per_line, k = 8 * Swizzle(self.swizzle).line_bytes // self.format.bits, self.stored_k
         if self.major == "K":
             return _round_up(self.rows, ATOM_LINES), _round_up(k, per_line)
         return _round_up(self.rows, per_line), _round_up(k, ATOM_LINES)
@@ -162,7 +174,7 @@ class Tile:
         """The descriptor of the sub-tile that starts at M or N index `row`, and at `k`.
 
         Give `extent`, the (rows, k) that the instruction reads, to check that one descriptor reaches it
-        all. It is needed only for a K-major B whose large tiles are not stacked end to end.
+        all. By default that is one dense K, and 64 rows of A or all remaining rows of B.
         """
         row, k = check_int("row", row, 0, max(0, self.rows - 1)), check_int("k", k, 0, max(0, self.k - 1))
         return _cached_descriptor(self, row, k, extent if extent is None else check_ints("extent", extent, 2, 1))
@@ -182,7 +194,17 @@ class Tile:
             lbo = CHUNK_BYTES  # unused; CuTe writes 1 in the field
         elif not self.swizzle and self.major == "MN":
             lbo, sbo = sbo, lbo
-        return Descriptor(self.address + self._offset(row, k), lbo, sbo, self.swizzle, major=self.major)
+        return Descriptor(
+            self.address + self._offset(row, k), lbo, sbo, self.swizzle, major=self.major, origin=(self, row, k)
+        )
+
+    def misreading(self, row: int, k: int, extent: tuple[int, int]) -> str | None:
+        """Why `descriptor(row, k)` does not reach this extent of the tile, if it does not."""
+        try:
+            _cached_descriptor(self, row, k, extent)
+        except InvalidInput as error:
+            return str(error)
+        return None
 
     def steps(self, rows: int, k: int | None = None) -> Steps:
         """The three distances that a GEMM loop adds to its descriptor, for groups of `rows` by `k`.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import deque
 
 from hwsim.accumulate.engine import ENGINES
-from hwsim.errors import InvalidInput, LintWarning, check_choice, check_int, warn
+from hwsim.errors import InvalidInput, LintWarning, check_choice, check_int, check_type, warn
 from hwsim.isa import Instruction, instruction
-from hwsim.numerics.arrays import ArrayLike, BitArray
+from hwsim.numerics.arrays import ArrayLike
 from hwsim.numerics.formats import TypeLike
 from hwsim.warpgroup.fragmented import FragmentedArray
 from hwsim.warpgroup.shared import SharedMemory
@@ -22,9 +22,7 @@ class Warpgroup:
     """
 
     def __init__(self, smem: SharedMemory, checks: str = "error", *, engine: str = "auto") -> None:
-        if not isinstance(smem, SharedMemory):
-            raise InvalidInput(f"smem is a {type(smem).__name__}. Pass a hwsim.warpgroup.SharedMemory().")
-        self.smem = smem
+        self.smem = check_type("smem", smem, SharedMemory, "hwsim.warpgroup.SharedMemory()")
         self.checks = check_choice("checks", checks, ("error", "warn", "off"))
         self.engine = check_choice("engine", engine, ENGINES)
         self._uncommitted = 0
@@ -38,8 +36,7 @@ class Warpgroup:
     def accumulator(self, op: Instruction | str, c: ArrayLike | None = None) -> FragmentedArray:
         """Registers for the D of `op`, holding the (64, N) matrix `c`, or zeros."""
         op = _wgmma(op)
-        matrix = BitArray.zeros(op.shape("d"), op.format("d")) if c is None else op.read_tile("c", c)
-        return FragmentedArray.from_numpy(matrix, op.layout("d"))
+        return FragmentedArray.from_numpy(op.read_tile("c", 0 if c is None else c), op.layout("d"))
 
     def fragment(self, op: Instruction | str, a: ArrayLike, *, dtype: TypeLike = None) -> FragmentedArray:
         """Registers that hold one instruction's A: (64, K), or (64, K / 2) if it is sparse."""

@@ -12,11 +12,12 @@ from hwsim.errors import (
     InvalidInput,
     LintWarning,
     check_choice,
+    check_type,
 )
 from hwsim.isa import Instruction
 from hwsim.numerics.arrays import ArrayLike, BitArray
 from hwsim.numerics.formats import F32, TF32, FloatFormat
-from hwsim.warpgroup.descriptor import Descriptor, Major, operand_addresses
+from hwsim.warpgroup.descriptor import MAJORS, Descriptor, operand_addresses
 from hwsim.warpgroup.fragmented import FragmentedArray
 from hwsim.warpgroup.shared import SharedMemory
 from hwsim.warpgroup.tile import Tile
@@ -74,8 +75,7 @@ class Wgmma:
 
     def _registers(self, name: str, fragment: FragmentedArray) -> BitArray:
         role, maker = ("A", "wg.fragment(op, a)") if name == "a" else ("The accumulator", "wg.accumulator(op)")
-        if not isinstance(fragment, FragmentedArray):
-            raise InvalidInput(f"{role} is a {type(fragment).__name__}. Make it with {maker}.")
+        check_type(role, fragment, FragmentedArray, maker)
         layout, format = self.op.layout(name), self.op.format(name)
         if fragment.shape != layout.shape or (fragment.format != format and (fragment.format, format) != (F32, TF32)):
             raise InvalidInput(
@@ -103,7 +103,7 @@ class Wgmma:
 
     def _shared(self, name: str, descriptor: Descriptor, transpose: bool | None) -> BitArray:
         op, format, operand = self.op, self.op.format(name), name.upper()
-        major: Major = descriptor.major or "K" if transpose is None else "MN" if transpose else "K"
+        major = (descriptor.major or "K") if transpose is None else MAJORS[transpose]
         if major == "MN" and format.bits != 16:
             raise IllegalInstruction(f"wgmma transposes only f16 and bf16, not {format}. Store {operand} K-major.")
         if descriptor.major not in (None, major):
@@ -118,6 +118,10 @@ class Wgmma:
             matrix = self.smem.gather_operand(operand_addresses(descriptor, rows, k, format, major), format, operand)
         except Fault as fault:
             raise Fault(f"{op}, reading through {descriptor}: {fault} Check the start, LBO and SBO.") from None
+        if descriptor.origin is not None and descriptor.major == major:
+            tile, *corner = descriptor.origin
+            if tile.format.bits == format.bits and (problem := tile.misreading(*corner, (rows, k))):
+                self.remarks.append((LintWarning, f"{op} reads other bytes than the tile's for {operand}: {problem}"))
         if assumption := descriptor.assumption(rows, k, format, major):
             self.remarks.append((AssumedWarning, f"Reading {operand} through this descriptor assumes {assumption}."))
         return matrix if name == "a" else matrix.with_codes(matrix.codes.T)

@@ -54,3 +54,9 @@ def test_the_lost_bits_are_shown():
 def test_matrices_are_refused():
     with pytest.raises(hwsim.InvalidInput, match="one row and one column"):
         hwsim.explain(np.ones((2, 2)), np.ones((2, 2)))
+
+
+def test_the_bits_that_tf32_drops_count_as_lost():
+    story = hwsim.explain(np.float32([1 + 2**-11]), np.float32([1]), dtype="tf32")
+    assert (story.result, story.exact) == (1, 1 + Fraction(1, 2**11))
+    assert "low 13 bits of 1 operands" in str(story)

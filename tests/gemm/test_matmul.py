@@ -16,6 +16,7 @@ from tests.support import assert_same_bits, codes, random_matrix, seeds
 
 BF16 = tuple(map(format_of, ("bf16", "bf16", "f32")))
 A, B, C = (random_matrix(0, (5, 40), "bf16"), random_matrix(1, (40, 7), "bf16"), random_matrix(2, (5, 7), "f32"))
+ON_A100 = hwsim.instruction("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", "A100")
 SPARSE = "wgmma.mma_async.sp.sync.aligned.m64n8k32.f32.bf16.bf16"
 
 
@@ -166,6 +167,8 @@ def test_torch_and_jax_arrays(name):
         ({"arch": "sm_80", "unit": "wgmma"}, IllegalInstruction, "unit='mma' or 'wmma'"),
         ({"unit": "gmma"}, InvalidInput, "'wgmma'"),
         ({"unit": SPARSE}, InvalidInput, "sparse"),
+        ({"unit": ON_A100, "arch": "sm_90"}, InvalidInput, "instruction of sm_80"),
+        ({"a": np.int8([1]), "b": np.int8([1]), "satfinite": True, "split_k": 2}, InvalidInput, "undo satfinite"),
         ({"engine": "cuda"}, InvalidInput, "'numba'"),
         ({"threads": 0}, InvalidInput, "at least 1"),
         ({"split_k": 1.5}, InvalidInput, "integer"),

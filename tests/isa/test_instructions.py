@@ -55,7 +55,7 @@ def test_a_sparse_form_never_sees_the_unselected_rows_of_b():
     [
         (lambda: MMA(A, B.T), InvalidInput, r"Pass b\.T"),
         (lambda: MMA(A[:8], B), InvalidInput, "hwsim.matmul"),
-        (lambda: MMA(A.view(np.uint16), B), InvalidInput, "dtype='f16'"),
+        (lambda: MMA(A.view(np.uint16), B), InvalidInput, r"a.view\(float16\)"),
         (lambda: MMA(A, B, meta=0), InvalidInput, "dense"),
         (lambda: MMA.layout("e"), InvalidInput, "'d'"),
         (lambda: SPARSE.layout("b"), InvalidInput, "shared memory"),

@@ -45,7 +45,13 @@ def test_too_small_an_sbo_makes_rows_overlap():
 @pytest.mark.filterwarnings("ignore::hwsim.LintWarning")
 @given(st.integers(0, 2**64 - 1))
 def test_any_bits_come_back_however_they_are_written(bits):
-    for spelling in (bits, np.uint64(bits), np.uint64(bits).astype(np.int64), f" {bits:#_x}ULL", f"{bits:016X}"):
+    for spelling in (
+        bits,
+        np.uint64(bits),
+        np.uint64(bits).astype(np.int64),
+        f" {bits:#_x}ULL",
+        f"{Descriptor.decode(bits):#X}",
+    ):
         assert Descriptor.decode(spelling).encode() == bits
 
 
@@ -81,3 +87,9 @@ def test_the_major_is_outside_bits_and_equality():
 def test_bad_input_names_the_fix(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_sixteen_plain_digits_are_read_the_way_that_makes_sense():
+    assert Descriptor.decode("4000004000010040") == EXAMPLE
+    with_base_offset = Descriptor(1024, 16, 16, 0, 2)
+    assert Descriptor.decode(str(int(with_base_offset))) == with_base_offset

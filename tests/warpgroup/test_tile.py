@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -72,6 +74,16 @@ def test_a_loop_over_steps_reads_a_tiled_buffer(swizzle, operand, large, transpo
         np.testing.assert_array_equal(read, (matrix if operand == "a" else matrix.T)[64 * row :, 16 * k :][:64, :16])
 
 
+def test_a_tiled_buffer_gets_no_padding():
+    assert Tile.from_tiled((1, 2, 8, 64), dtype="f16", operand="b", swizzle=128).size == 2048
+
+
+def test_a_copied_tile_is_as_good():
+    smem, bits = SharedMemory(), random_matrix(0, (8, 256), "b1")
+    assert_same_bits(smem.load(copy.deepcopy(smem.tile(bits, "a"))), bits)
+
+
+OVERLAPPING = Tile.from_tiled((2, 2, 8, 64), (1024, 1024, 128, 2), dtype="f16", operand="a", swizzle=128)
 LARGE_B = Tile.from_tiled((2, 2, 64, 64), (8192, 16384, 2, 128), dtype="f16", operand="b", swizzle=128)
 PACKED = Tile.packed((128, 128), "f16", operand="a", swizzle=128)
 
@@ -79,6 +91,8 @@ PACKED = Tile.packed((128, 128), "f16", operand="a", swizzle=128)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: SharedMemory().store(OVERLAPPING, np.zeros((16, 128), np.float16)), "overlap"),
+        (lambda: SharedMemory().load(PACKED.descriptor()), "not a Tile"),
         (lambda: LARGE_B.descriptor(), "one stride"),
         (lambda: LARGE_B.steps(rows=128), "one stride"),
         (lambda: PACKED.descriptor(row=4), "multiple of 8"),

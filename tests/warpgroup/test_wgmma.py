@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import hwsim
 from hwsim import AssumedWarning, Fault, IllegalInstruction, InvalidInput, LintWarning, Unsupported, isa
-from hwsim.warpgroup import Descriptor, FragmentedArray, SharedMemory, Warpgroup
+from hwsim.warpgroup import Descriptor, FragmentedArray, SharedMemory, Tile, Warpgroup
 from tests.support import assert_same_bits, codes, random_matrix, seeds
 
 OPS = [hwsim.instruction(opcode) for opcode in isa.opcodes(unit="wgmma")]
@@ -205,3 +205,16 @@ def test_a_refused_mma_changes_nothing(op, change, error, message):
     with pytest.raises(error, match=message):
         wg.mma(**{"op": op, "acc": acc, "a": a, "b": b, **change})
     assert (wg.in_flight, acc.registers.any()) == (0, False)
+
+
+@allow_assumptions
+@pytest.mark.parametrize(
+    ("tile", "problem"),
+    [
+        (Tile.from_tiled((2, 2, 16, 64), dtype="f16", operand="b", swizzle=128), "one stride"),
+        (Tile.packed((16, 64), "f16", operand="b", swizzle=0), "reach past"),
+    ],
+)
+def test_reading_more_than_a_tiles_descriptor_reaches_is_flagged(tile, problem):
+    with pytest.warns(LintWarning, match=problem):
+        run(SharedMemory(), SPARSE, A, tile.descriptor(), 0.5, sp_meta=0x44444444)

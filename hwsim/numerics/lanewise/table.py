@@ -31,6 +31,7 @@ from hwsim.numerics.ptx_text import opcode_in
 Semantics = Callable[..., Any]
 """Takes a `Form` and one flat array per operand, and gives an array or a tuple of them."""
 
+_CHUNK = 1 << 15  # lanes whose temporaries stay in cache
 _TYPE = re.compile(r"(pred|[bsu]\d+|b?f16|t?f32|f64|e\dm\d|ue8m0)(?:x([24]))?")
 
 
@@ -91,6 +92,8 @@ class Operation:
         shapes = {operand.shape for operand in operands}
         shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         flat = [(x if x.shape == shape else np.broadcast_to(x, shape)).reshape(-1) for x in operands]
+        if flat[0].size > _CHUNK:
+            return self._in_chunks(flat, shape)
         if self.per_element:  # packed halves are lanes of their own
             flat = [np.ascontiguousarray(x).view(self.form.format.code_dtype) for x in flat]
         results = self.semantics(self.form, *flat)
@@ -98,6 +101,10 @@ class Operation:
             results = results.astype(self.form.format.code_dtype).view(dtype_of(self.results[0]))
         pairs = zip(results if isinstance(results, tuple) else (results,), self.results, strict=True)
         return tuple(result.astype(dtype_of(bits), copy=False).reshape(shape) for result, bits in pairs)
+
+    def _in_chunks(self, flat: list[Array], shape: tuple[int, ...]) -> tuple[Array, ...]:
+        chunks = [self(*(x[start : start + _CHUNK] for x in flat)) for start in range(0, flat[0].size, _CHUNK)]
+        return tuple(np.concatenate(parts).reshape(shape) for parts in zip(*chunks, strict=True))
 
 
 _DEFINITIONS: dict[str, list[tuple[str, list[str], Semantics | str, bool]]] = defaultdict(list)

@@ -194,7 +194,9 @@ def _shift_then_multiply() -> Iterator[Trick]:
 
 def _small_floats() -> Iterator[Trick]:
     idea = "An e5m2 is the upper byte of an f16. Unlike cvt, this keeps a NaN's payload."
-    yield _trick("e5m2_to_f16", "Triton", idea, "d0 = prmt.b32 0, q, 0x5140\nd1 = prmt.b32 0, q, 0x7362", _IN_ORDER[:4])
+    yield _trick(
+        "e5m2_to_f16", "widely used", idea, "d0 = prmt.b32 0, q, 0x5140\nd1 = prmt.b32 0, q, 0x7362", _IN_ORDER[:4]
+    )
 
     gather = """h0 = and.b32 q, 0x81C081C0
                 s1 = shl.b32 q, 3
@@ -287,7 +289,7 @@ def _narrowing() -> Iterator[Trick]:
     )
     yield _trick("f32_to_bf16_rz", "widely used", idea, "d0 = shr.u32 q, 16", (0,), **truncation)
     pair = "d0 = prmt.b32 low, high, 0x7632"
-    yield _trick("f32_to_bf16_rz_pair", "vLLM", idea, pair, (0, 1), inputs=("low", "high"), **truncation)
+    yield _trick("f32_to_bf16_rz_pair", "widely used", idea, pair, (0, 1), inputs=("low", "high"), **truncation)
     yield _trick(
         "f32_to_bf16_stochastic",
         "widely used",
@@ -296,7 +298,7 @@ def _narrowing() -> Iterator[Trick]:
         (0,),
         inputs=("q", "noise"),
         rounding="rs",
-        failures=(becomes_infinity(0x7F80FFFF), wraps(0x7FFF0001)),
+        failures=tuple(each._replace(always=False) for each in (becomes_infinity(0x7F80FFFF), wraps(0x7FFF0001))),
     )
     yield _trick(
         "f32_to_tf32_half_ulp",
@@ -315,7 +317,7 @@ def _narrowing() -> Iterator[Trick]:
     shifted = "sum = add.f32 q, 0x4B400000"
     yield _trick("f32_to_s32", "CUTLASS", idea, [shifted, "d0 = sub.s32 sum, 0x4B400000"], (0,), domain=up_to_2_22)
     beyond = range(0x42FF0000, 0x4A800001), range(0xC3008001, 0xCA800001)
-    failures = (KnownFailure(beyond, "it wraps where cvt would clamp"),)
+    failures = (KnownFailure(beyond, "it wraps where cvt would clamp", always=False),)
     yield _trick(
         "f32_to_s8", "CUTLASS", idea, [shifted, "d0 = and.b32 sum, 0xFF"], (0,), domain=up_to_2_22, failures=failures
     )

@@ -18,10 +18,11 @@ from hwsim.numerics.tricks.program import Program
 
 
 class KnownFailure(NamedTuple):
-    """Source codes that the trick gets wrong, and how."""
+    """Source codes that the trick gets wrong, and how. Unless `always`, some come out right by luck."""
 
     codes: tuple[range, ...]
     description: str
+    always: bool = True
 
 
 @dataclass(frozen=True, repr=False)
@@ -118,7 +119,7 @@ class Trick:
         less = f", less {self.offset}" * bool(self.offset)
         lines.append(f"Order: elements {', '.join(map(str, self.order))}{less}, in {', '.join(self.outputs)}")
         lines.append(f"Domain: {spans(self.domain) if self.domain else f'every {self.source}'}")
-        lines += [f"Fails for {spans(codes)}: {description}" for codes, description in self.failures]
+        lines += [f"Fails for {spans(codes)}: {description}" for codes, description, _ in self.failures]
         return "\n".join(lines if self.failures else [*lines, "Known failures: none"])
 
     def __repr__(self) -> str:

@@ -1,0 +1,276 @@
+"""Expected values come from Python's unbounded integers and rationals, following the PTX manual's semantics."""
+
+import math
+import operator
+import re
+import subprocess
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import hwsim
+from conformance.operands import hard_codes
+from hwsim import IllegalInstruction, InvalidInput, Unsupported
+from hwsim.numerics import format_of
+from hwsim.numerics.lanewise import opcodes
+from hwsim.numerics.lanewise.table import dtype_of, operation_of
+from tests import twin
+from tests.support import assert_same_bits, codes
+
+pytestmark = pytest.mark.filterwarnings("ignore::hwsim.AssumedWarning")
+
+
+def awkward(rng, bits, count=400):
+    edges = np.array([0, 1, 2**bits - 1, 2 ** (bits - 1), 2 ** (bits - 1) - 1], np.uint64)
+    kinds = [
+        rng.choice(edges, count),
+        rng.integers(0, min(70, 2**bits), count, np.uint64),
+        rng.integers(0, 2**bits, count, np.uint64),
+    ]
+    return np.choose(rng.choice([0, 1, 2, 2], count), kinds).astype(dtype_of(bits))
+
+
+def signed(x, bits):
+    return (x + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+
+
+def integer_reference(form, bits, is_signed, x):
+    """The manual's pseudocode, a bit at a time where it is written so."""
+    name, raw = form.mnemonic, x
+    if is_signed:
+        x = [signed(value, bits) for value in x]
+    a, b, *_ = *x, 0
+    if name[-2:] == "24":
+        a, b = (signed(value, 24) if is_signed else value % 2**24 for value in (a, b))
+    product = a * b >> (0 if "hi" not in form else 16 if name[-2:] == "24" else bits)
+
+    def limit(n):
+        return min(n, 32) if "clamp" in form else n % 32
+
+    def field(start, length):
+        fill = int(is_signed and length and a >> min(start + length - 1, bits - 1) & 1)
+        return sum((a >> start + i & 1 if i < length and start + i < bits else fill) << i for i in range(bits))
+
+    def quotient():
+        return math.trunc(Fraction(a, b))
+
+    def insert():
+        places = range(raw[2] % 256, min(raw[2] % 256 + raw[3] % 256, bits))
+        return sum((a >> i - places.start & 1 if i in places else b >> i & 1) << i for i in range(bits))
+
+    def find():
+        top = (~a if a < 0 else a).bit_length() - 1
+        return bits - 1 - top if top >= 0 and "shiftamt" in form else top
+
+    if "cc" in form or name in ("addc", "subc", "madc"):
+        carry = raw[-1] if name[-1] == "c" else 0
+        left, right = (product % 2**bits, raw[2]) if name[:3] == "mad" else raw[:2]
+        total = left - right - carry if name[:3] == "sub" else left + right + carry
+        return (total, not 0 <= total < 2**bits) if "cc" in form else (total,)
+    result = {
+        "add": lambda: a + b,
+        "sub": lambda: a - b,
+        "mul": lambda: product,
+        "mul24": lambda: product,
+        **dict.fromkeys(("mad", "mad24"), lambda: product + (raw[2] if "wide" in form else x[2])),
+        "div": quotient,
+        "rem": lambda: a - b * quotient(),
+        "abs": lambda: abs(a),
+        "neg": lambda: -a,
+        "min": lambda: min(a, b),
+        "max": lambda: max(a, b),
+        "sad": lambda: x[2] + abs(a - b),
+        "and": lambda: a & b,
+        "or": lambda: a | b,
+        "xor": lambda: a ^ b,
+        "not": lambda: ~a,
+        "cnot": lambda: a == 0,
+        "shl": lambda: a << min(raw[1], 99),
+        "shr": lambda: a >> min(raw[1], 99),
+        "bfi": insert,
+        "bfind": find,
+        "shf": lambda: (b << 32 | a) << limit(x[2]) >> 32 if "l" in form else (b << 32 | a) >> limit(x[2]),
+        "bfe": lambda: field(raw[1] % 256, raw[2] % 256),
+        "szext": lambda: field(0, limit(raw[1])),
+        "bmsk": lambda: sum(1 << i for i in range(limit(a), limit(a) + limit(b))),
+        "popc": lambda: a.bit_count(),
+        "clz": lambda: bits - a.bit_length(),
+        "brev": lambda: int(f"{a:0{bits}b}"[::-1], 2),
+        "lop3": lambda: sum(
+            (x[3] >> (a >> i & 1) * 4 + (b >> i & 1) * 2 + (x[2] >> i & 1) & 1) << i for i in range(32)
+        ),
+    }[name]()
+    return (min(max(result, -(2**31)), 2**31 - 1) if "sat" in form else max(result, 0) if "relu" in form else result,)
+
+
+@pytest.mark.parametrize(
+    "mnemonic",
+    "add sub mul mad mul24 mad24 addc subc madc div rem abs neg min max sad and or xor not cnot shl shr shf bfe bfi "  # noqa: SIM905
+    "szext bmsk popc clz bfind brev lop3".split(),
+)
+def test_integer_opcodes(mnemonic):
+    rng = np.random.default_rng(0)
+    operations = [
+        operation_of(opcode) for opcode in opcodes(mnemonic) if re.fullmatch(r"(?!lop3.[ao]).*\.[bsu]\d+", opcode)
+    ]
+    assert operations
+    for operation in operations:
+        operands = [awkward(rng, bits) for bits in operation.operands]
+        if mnemonic in ("div", "rem"):
+            operands[1] |= operands[1] == 0
+        format, lanes = operation.form.format, zip(*(operand.tolist() for operand in operands), strict=True)
+        expected = zip(
+            *(integer_reference(operation.form, format.bits, format.signed, lane) for lane in lanes), strict=True
+        )
+        for actual, wanted, bits in zip(operation(*operands), expected, operation.results, strict=True):
+            assert actual.tolist() == [value % 2**bits for value in wanted], operation.opcode
+
+
+@pytest.mark.parametrize("mode", ["rn", "rz", "rm", "rp"])
+@pytest.mark.parametrize("type", ["f32", "f64"])
+def test_fma_div_and_sqrt_are_correctly_rounded(type, mode):
+    format, rng = format_of(type), np.random.default_rng(0)
+    a, b, c = (hard_codes(rng, format, 500, 4).ravel() for _ in range(3))
+    xs, ys, zs = (twin.numbers(x.view(format.dtype)) for x in (a, b, c))
+
+    def divide(x, y):
+        if x and y and math.isfinite(x) and math.isfinite(y):
+            return twin.round_exact(Fraction(x) / Fraction(y), format.dtype, mode)
+        with np.errstate(all="ignore"):
+            return np.float64(x) / y
+
+    def root(x):
+        if not 0 < x < math.inf:
+            return math.nan if x < 0 else x
+        scaled = int(Fraction(x) * 4**700)
+        floor = math.isqrt(scaled)
+        return twin.round_exact(Fraction(2 * floor + (floor**2 != scaled), 2**701), format.dtype, mode)
+
+    for name, operands, expected in (
+        ("fma", (a, b, c), [twin.fma(*each, format.dtype, mode) for each in zip(xs, ys, zs, strict=True)]),
+        ("sub", (a, b), [twin.fma(y, -1.0, x, format.dtype, mode) for x, y in zip(xs, ys, strict=True)]),
+        ("div", (a, b), list(map(divide, xs, ys))),
+        ("rcp", (a,), [divide(1.0, x) for x in xs]),
+        ("sqrt", (a,), list(map(root, xs))),
+    ):
+        assert_same_bits(hwsim.alu(f"{name}.{mode}.{type}", *operands), codes(twin.to_array(expected, format.dtype)))
+
+
+@pytest.mark.parametrize("type", ["f16", "bf16", "f32", "f64", "s16", "u64", "s64"])
+def test_comparisons(type):
+    format, rng = format_of(type), np.random.default_rng(0)
+    a, b = (hard_codes(rng, format, 900, 2).ravel() for _ in range(2))
+    b[::5] = a[::5]
+    xs, ys = (twin.numbers(x.view(format.dtype)) if "f" in type else x.view(format.dtype).tolist() for x in (a, b))
+    for test in ("eq", "ne", "lt", "le", "gt", "ge"):
+        for suffix in ("", "u") if "f" in type else ("",):
+            expected = [
+                bool(suffix) if x != x or y != y else getattr(operator, test)(x, y) for x, y in zip(xs, ys, strict=True)
+            ]
+            assert hwsim.alu(f"setp.{test}{suffix}.{type}", a, b).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("opcode", "operands", "expected"),
+    [
+        ("prmt.b32", (0x33221180, 0x77665544, 0xFFFF8704), 0xFF778044),
+        ("prmt.b32.f4e", (0x33221100, 0x77665544, 1), 0x44332211),
+        ("prmt.b32.b4e", (0x33221100, 0x77665544, 1), 0x66770011),
+        ("prmt.b32.rc8", (0x33221100, 0x77665544, 6), 0x22222222),
+        ("prmt.b32.ecl", (0x33221100, 0x77665544, 1), 0x33221111),
+        ("prmt.b32.ecr", (0x33221100, 0x77665544, 2), 0x22221100),
+        ("prmt.b32.rc16", (0x33221100, 0x77665544, 1), 0x33223322),
+        ("lop3.or.b32", (1, 2, 0, 0xEA, False), (0, False)),
+        ("dp4a.s32.u32", (0x01FF0002, 0x04FF0203, 10), (10 + 6 - 255 + 4) % 2**32),
+        ("dp2a.hi.u32.s32", (0x00020100, 0xFF030000, 0), 3 * 256 - 2),
+        ("add.u16x2", (0x0001FFFF, 0x00010001), 0x00020000),
+        ("max.relu.s16x2", (0xFFFF0002, 0xFFFE0001), 0x00000002),
+        ("cvt.rn.bf16x2.f32", (0x3F800000, 0x40000000), 0x3F804000),
+        ("cvt.rs.bf16x2.f32", (0x3F80C000, 0x3F80C000, 0x40003FFF), 0x3F813F80),
+        ("cvt.rn.satfinite.e4m3x2.f32", (0x7F800000, 0xBF800000), 0x7EB8),
+        ("cvt.rn.satfinite.e2m1x2.f32", (0xFFFFFFFF, 0xBF000000), 0x79),
+        ("cvt.rn.satfinite.e3m2x2.f32", (0xFF800000, 0x3F800000), 0x3F0C),
+        ("cvt.rn.satfinite.e5m2x2.f16x2", (0x3C004000,), 0x3C40),
+        ("cvt.rn.f16x2.e2m1x2", (0x79,), 0x4600B800),
+        ("cvt.rn.bf16x2.ue8m0x2", (0xFF00,), 0x7FFF0040),
+        ("cvt.pack.sat.s4.s32.b32", (-100, 100, 0xAB), 0xAB87),
+        ("cvt.pack.sat.u16.s32", (-1, 70000), 0x0000FFFF),
+        ("cvt.s32.s8", (0x80,), 0xFFFFFF80),
+        ("fma.rn.f16x2", (0x3C013C00, 0x3C014000, 0xBC023C00), 0x00104200),
+        ("fma.rn.relu.bf16", (0xBF80, 0x3F80, 0), 0),
+        ("add.ftz.f16", (0x8001, 0x8001), 0x8000),
+        ("mul.ftz.f32", (0x80800000, 0x3F000000), 0x80000000),
+        ("add.sat.f32", (0x7FC00000, 0), 0),
+        ("min.f32", (0, 0x80000000), 0x80000000),
+        ("max.f32", (0x7FC00000, 0xBF800000), 0xBF800000),
+        ("max.NaN.f32", (0x7FC00000, 0), 0x7FFFFFFF),
+        ("max.xorsign.abs.f16x2", (0xC000BC00, 0x3C00C000), 0xC0004000),
+        ("neg.bf16x2", (0x3F800000,), 0xBF808000),
+        ("copysign.f32", (0x80000000, 0x3F800000), 0xBF800000),
+        ("setp.lt.and.f16x2", (0x40003C00, 0x3C004000, True), (True, False)),
+        ("setp.eq.ftz.f32", (1, 0x80000000), True),
+        ("set.gt.u32.f16x2", (0x40003C00, 0x3C004000), 0xFFFF0000),
+        ("set.hs.f32.u16", (0xFFFF, 1), 0x3F800000),
+        ("slct.u16.f32", (1, 2, 0x80000000), 1),
+        ("testp.subnormal.f64", (1,), True),
+        ("  @%p1 SELP.B32 %r1, %r2, %r3, %p2;", (1, 2, False), 2),
+    ],
+)
+def test_worked_cases(opcode, operands, expected):
+    assert hwsim.alu(opcode, *operands) == expected
+
+
+def test_every_opcode_gives_the_shapes_and_widths_that_it_declares():
+    for opcode in opcodes():
+        operation = operation_of(opcode.lower())
+        for shape in ((2, 3), (0,)):
+            results = operation(*(np.ones(shape, dtype_of(bits)) for bits in operation.operands))
+            assert [(x.shape, x.dtype) for x in results] == [(shape, dtype_of(bits)) for bits in operation.results]
+
+
+def test_ptxas_takes_every_opcode(ptxas, tmp_path):
+    def statement(opcode):
+        operation = operation_of(opcode.lower())
+        operands, results = list(operation.operands), list(operation.results)
+        if "cc" in operation.form:  # PTX keeps the carry in a hidden flag
+            results.pop()
+        if operation.form.mnemonic in ("addc", "subc", "madc"):
+            operands.pop()
+        sources = ("1" if bits == 8 and "lop3" in opcode else f"r{bits}_{i}" for i, bits in enumerate(operands))
+        return f"{opcode} {'|'.join(f'r{bits}_{6 + i}' for i, bits in enumerate(results))}, {', '.join(sources)};"
+
+    names = opcodes()
+    registers = ".reg .pred r1_<8>;" + "".join(f".reg .b{bits} r{bits}_<8>;" for bits in (8, 16, 32, 64))
+    (tmp_path / "k.ptx").write_text(
+        "\n".join([".version 9.0", ".target sm_100a", f".entry k() {{ {registers}", *map(statement, names), "}"])
+    )
+    errors = subprocess.run([ptxas, "-arch", "sm_100a", "k.ptx"], cwd=tmp_path, capture_output=True, text=True).stderr
+    refused = {names[int(line) - 4] for line in re.findall(r"line (\d+);", errors)}
+    new_in_ptx_9_1 = {name for name in names if re.search(r"\.(e\dm\dx2\.bf16x2|e[23]m\dx2\.f16x2)$", name)}
+    assert refused - new_in_ptx_9_1 == set()
+
+
+@pytest.mark.parametrize(
+    ("opcode", "operands", "error", "message"),
+    [
+        ("prnt.b32", (), IllegalInstruction, "starts with prmt"),
+        ("add.ftz.bf16x2", (), IllegalInstruction, "no .ftz.*add.bf16x2"),
+        ("fma.f32", (), IllegalInstruction, "needs a modifier such as .rn"),
+        ("add.rn.rn.f32", (), IllegalInstruction, "repeated"),
+        ("cvt.rn.e4m3x2.f32", (), IllegalInstruction, "satfinite"),
+        ("add.s8", (), IllegalInstruction, "types"),
+        ("add.s32", (1,), InvalidInput, "takes 2 operands"),
+        ("add.s32", (1, 2**32), InvalidInput, "Operand 2.*32-bit"),
+        ("add.s32", (np.arange(3), 1), InvalidInput, "int64, but must be 32 bits"),
+        ("add.f32", (1.0, 1), InvalidInput, "bit patterns"),
+        ("add.s32", ([1, 2], [1, 2, 3]), InvalidInput, "broadcast"),
+        ("selp.b32", (1, 2, np.uint32(1)), InvalidInput, "predicate"),
+        ("div.s32", (1, 0), Unsupported, "by zero"),
+        ("tanh.approx.f32", (0,), Unsupported, "recording"),
+        ("ex2.approx.f16x2", (0,), Unsupported, "recording"),
+    ],
+)
+def test_bad_input_names_the_fix(opcode, operands, error, message):
+    with pytest.raises(error, match=message):
+        hwsim.alu(opcode, *operands)
