@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from benchmarks import conversions, matmul
+from benchmarks import conversions, matmul, registers
 
 GROUPS = {
     "gemm": matmul.against_blas,
@@ -16,6 +16,8 @@ GROUPS = {
     "memory": matmul.peak_memory,
     "convert": conversions.against_ml_dtypes,
     "audit": conversions.full_audit,
+    "fragment": registers.fragment_arithmetic,
+    "layout": registers.layout_table,
 }
 
 

@@ -22,7 +22,7 @@ from hwsim.errors import (
 )
 
 if TYPE_CHECKING:
-    from hwsim import accumulate, evidence, gemm, isa, layout, memory, numerics, warpgroup
+    from hwsim import accumulate, evidence, gemm, isa, layout, memory, numerics, warp, warpgroup, wmma
     from hwsim.accumulate import BlockRule
     from hwsim.gemm import explain, matmul
     from hwsim.isa import Instruction, instruction
@@ -63,7 +63,9 @@ __all__ = [
     "pack",
     "tricks",
     "unpack",
+    "warp",
     "warpgroup",
+    "wmma",
 ]
 
 _HOME_OF = {

@@ -33,7 +33,7 @@ def random_matrix(seed, shape, type):
     """Ordinary values: normal for floats, uniform for integers."""
     rng, format = np.random.default_rng(seed), format_of(type)
     if hasattr(format, "signed"):
-        return values(rng.integers(0, 1 << format.bits, shape), type)
+        return values(rng.integers(0, 1 << format.bits, shape, np.uint64), type)
     return rng.standard_normal(shape).astype(format.dtype)
 
 

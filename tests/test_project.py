@@ -75,3 +75,13 @@ def test_an_install_runs_outside_the_checkout(source, tmp_path):
     assert output.startswith(str(tmp_path / "site"))
     assert "evidence: peer" in output
     assert (tmp_path / "site/hwsim/py.typed").exists()
+
+
+@pytest.mark.parametrize(
+    "example",
+    sorted(set(REPOSITORY.glob("examples/*.py")) - {REPOSITORY / "examples/wgmma_gemm.py"}),
+    ids=lambda path: path.name,
+)
+def test_the_other_examples_pass_their_own_checks(example, capsys):
+    runpy.run_path(str(example))
+    assert capsys.readouterr().out

@@ -18,7 +18,7 @@ from hwsim.isa.chips import DEFAULT_ARCH, Chip, chip_of
 from hwsim.isa.legality import check_legal
 from hwsim.isa.opcode import Opcode
 from hwsim.isa.operands import OPERANDS, addressing_behaviour, layout_behaviour, layout_of
-from hwsim.layout import Layout
+from hwsim.layout import Layout, Place, registers
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits_of, batch_shape, operand_dtypes
 from hwsim.numerics.formats import FORMATS, Format, TypeLike
 from hwsim.numerics.ptx_text import opcode_in
@@ -40,6 +40,29 @@ def _bind(text: str, chip: Chip) -> Instruction:
     if not form.multiplies:
         raise InvalidInput(f"{form} moves a fragment, and multiplies nothing. Pass the wmma.mma that uses it.")
     return Instruction(form, chip)
+
+
+@dataclass(frozen=True, repr=False)
+class Feeds:
+    """What goes into one output, by increasing k. wgmma's `b` is empty, since B is in shared memory."""
+
+    d: Place
+    a: tuple[Place, ...]
+    b: tuple[Place, ...]
+    c: Place
+
+    def lanes(self, operand: str) -> tuple[int, ...]:
+        """The threads that supply "a" or "b"."""
+        return tuple(sorted({place.thread for place in getattr(self, check_choice("operand", operand, ("a", "b")))}))
+
+    def __str__(self) -> str:
+        lines = [f"D{self.d}", f"C{self.c}"]
+        for name, places in (("a", self.a), ("b", self.b))[: 2 if self.b else 1]:
+            used = sorted({place.register for place in places})
+            lines.append(f"{name.upper()}: threads {list(self.lanes(name))}, registers {used}")
+        return "\n".join(lines)
+
+    __repr__ = __str__
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,6 +133,29 @@ class Instruction:
         """Which thread and register holds each element of "a", "b", "c", "d" or, if sparse, "meta"."""
         return layout_of(self.form, self.chip, check_choice("operand", operand, OPERANDS))
 
+    def to_registers(self, operand: str, tile: ArrayLike, *, dtype: TypeLike = None) -> Array:
+        """The [thread, register] that hold this operand's tile. f16 m8n8k4 takes four tiles, as (4, rows, columns)."""
+        layout, bits = self.layout(operand), self.read_tile(operand.lower(), tile, dtype)
+        if bits.shape[-len(layout.array_shape) :] != layout.array_shape:
+            raise InvalidInput(f"{self.form.shape} runs four products. Pass {operand} with shape {layout.array_shape}.")
+        return registers.to_registers(bits, layout)
+
+    def from_registers(self, operand: str, words: ArrayLike) -> Array:
+        """The inverse of `to_registers`."""
+        return self.read_registers(operand, words).to_numpy()
+
+    def feeds(self, row: int, col: int, product: int = 0) -> Feeds:
+        """The threads and registers whose elements go into D[row, col]."""
+        d, c = (self.layout(operand).locate(row, col, product)[0] for operand in "dc")
+
+        def holders(operand: str, elements: list[tuple[int, int]]) -> tuple[Place, ...]:
+            located = [self.layout(operand).locate(*element, product) for element in elements]
+            # On sm_70, each group of eight lanes has its own copy, and reads that.
+            return tuple(min(places, key=lambda place: (place.thread ^ d.thread) & 0b1100) for places in located)
+
+        a = holders("a", [(row, k) for k in range(self.shape("a")[1])])
+        return Feeds(d, a, () if self.unit == "wgmma" else holders("b", [(k, col) for k in range(self.k)]), c)
+
     def __call__(
         self,
         a: ArrayLike,
@@ -159,6 +205,10 @@ class Instruction:
                 fix = "For other sizes, use hwsim.matmul(a, b, unit=op)."
             raise InvalidInput(f"{operand} has shape {tile.shape}, but {self.form.shape} takes {shape}. {fix}")
         return tile
+
+    def read_registers(self, operand: str, words: ArrayLike) -> BitArray:
+        """A user's registers as this operand's tile."""
+        return registers.from_registers(words, self.layout(operand), self.format(operand), operand)
 
     def read_metadata(self, meta: ArrayLike | None, selector: int = 0) -> Array | None:
         """A user's sparse metadata as nibbles; None for a dense form."""

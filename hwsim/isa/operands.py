@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import lru_cache
 
 from hwsim.errors import InvalidInput, Unsupported
@@ -10,12 +11,17 @@ from hwsim.isa.opcode import Opcode
 from hwsim.layout import Layout, fragments
 from hwsim.numerics.formats import FORMATS
 
-OPERANDS = ("a", "b", "c", "d", "meta")
+_AXES = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n"), "d": ("m", "n"), "meta": ("m", "chunk")}
+OPERANDS = tuple(_AXES)
 
 
 @lru_cache(maxsize=1024)
 def layout_of(opcode: Opcode, chip: Chip, operand: str) -> Layout:
     """The layout of one of `OPERANDS` of a legal multiply. Sparse A is the compressed matrix."""
+    return replace(_unnamed_layout(opcode, chip, operand), axes=_AXES[operand])
+
+
+def _unnamed_layout(opcode: Opcode, chip: Chip, operand: str) -> Layout:
     types = dict(zip("abcd", opcode.operand_types, strict=True))
     if operand == "meta" and not opcode.sparse:
         raise InvalidInput(f"{opcode} is dense, so it has no metadata. Ask for 'a', 'b', 'c' or 'd'.")
@@ -42,8 +48,13 @@ def layout_of(opcode: Opcode, chip: Chip, operand: str) -> Layout:
     return fragments.b_fragment(opcode.k, opcode.n, bits)
 
 
+@lru_cache(maxsize=256)
 def wmma_layout(shape: tuple[int, int, int], chip: Chip, operand: str, type: str, order: str) -> Layout:
     """The layout of a wmma fragment. `order` matters only on sm_70."""
+    return replace(_unnamed_wmma_layout(shape, chip, operand, type, order), axes=_AXES[operand])
+
+
+def _unnamed_wmma_layout(shape: tuple[int, int, int], chip: Chip, operand: str, type: str, order: str) -> Layout:
     bits, is_input = FORMATS[type].bits, operand in ("a", "b")
     if chip.number == 70:
         if shape != (16, 16, 16):

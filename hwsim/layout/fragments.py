@@ -48,6 +48,14 @@ def accumulator_fragment(m: int, n: int, bits: int, warps: int = 1) -> Layout:
     return quad_layout(m, n, 2, bits, warps=warps)
 
 
+@cache
+def matrix_transfer(count: int, transposed: bool) -> Layout:
+    """ldmatrix and stmatrix. A row here is the lane that gives its address, so matrix j is rows 8j to 8j + 7."""
+    one = quad_layout(8, 8, 2, 16)
+    one = one.transposed() if transposed else one
+    return Layout((8 * count, 8), one.thread_modes, (*one.value_modes, Mode(count, row=8)), 16)
+
+
 def sparse_metadata(element_bits: int) -> Layout:
     """wgmma's `sp-meta`: which (row, chunk) each 4-bit field describes.
 

@@ -13,11 +13,14 @@ The row number comes from the absolute address, not from the offset in a tile.
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from hwsim.errors import check_choice
+from hwsim.errors import InvalidInput, check_choice
 from hwsim.numerics.arrays import Array
+from hwsim.numerics.formats import TypeLike, format_of
+from hwsim.numerics.packing import slot_bits
 
 Addresses = TypeVar("Addresses", int, Array)
 
@@ -58,6 +61,34 @@ class Swizzle:
         phase = (address // ROW_BYTES - base_offset) % (self.line_bytes // CHUNK_BYTES)
         swizzled: Addresses = address ^ (phase * CHUNK_BYTES)
         return swizzled
+
+    def cute(self, dtype: TypeLike = "u8") -> str:
+        """CuTe's name for it, on addresses that count elements of `dtype`; by default, bytes."""
+        bits = (self.line_bytes // CHUNK_BYTES).bit_length() - 1
+        return f"Swizzle<{bits},{(8 * CHUNK_BYTES // slot_bits(format_of(dtype))).bit_length() - 1},3>"
+
+    @classmethod
+    def from_cute(cls, name: str, dtype: TypeLike = "u8") -> Swizzle:
+        """The hardware swizzle that CuTe's `Swizzle<B,M,S>` is, on addresses that count elements of `dtype`."""
+        spelling = "Swizzle<{}>".format(",".join(re.findall(r"-?[0-9]+", str(name)[:200])))
+        for type in (dtype, "u8", "u16", "u32", "u64", "u4"):
+            for swizzle in (cls(width) for width in (0, 32, 64, 128) if cls(width).cute(type) == spelling):
+                if type is dtype:
+                    return swizzle
+                raise InvalidInput(
+                    f"{spelling} is no hardware swizzle on {format_of(dtype)}, but it is the {swizzle} on "
+                    f"{format_of(type).bits}-bit elements. Pass the dtype that its addresses count."
+                )
+        raise InvalidInput(
+            f"{name!r:.80} is no hardware swizzle. On bytes, those are Swizzle<B,4,3> with B from 0 to 3."
+        )
+
+    def describe(self) -> str:
+        """What it does to a byte address."""
+        count = (self.line_bytes // CHUNK_BYTES).bit_length() - 1
+        if count < 2:
+            return f"{self}: {'address bit 7 flips bit 4' if count else 'addresses are unchanged'}"
+        return f"{self}: address bits 7-{6 + count} flip bits 4-{3 + count}"
 
     def __str__(self) -> str:
         return f"{self.width}B swizzle" if self.width else "no swizzle"

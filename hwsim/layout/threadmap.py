@@ -16,12 +16,15 @@ fragment layout is such a sum of steps, so a layout is just its list of digits, 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from hwsim.errors import check_int, check_type
+from hwsim.layout.reuse import Reuse, compare
 from hwsim.numerics.arrays import Array
 
 WARP_THREADS = 32
@@ -40,6 +43,21 @@ class Mode(NamedTuple):
     product: int = 0
 
 
+class Place(NamedTuple):
+    """An element, and where one thread holds it: as its value number `value`, in `bits` of `register`."""
+
+    row: int
+    col: int
+    thread: int
+    value: int
+    register: int
+    bits: range
+
+    def __str__(self) -> str:
+        where = f"thread {self.thread}, register {self.register}, bits {self.bits[-1]}:{self.bits[0]}"
+        return f"({self.row}, {self.col}): {where}"
+
+
 @dataclass(frozen=True)
 class Layout:
     """A (rows, columns) matrix spread over threads. Modes are listed fastest first.
@@ -51,6 +69,7 @@ class Layout:
     thread_modes: tuple[Mode, ...]
     value_modes: tuple[Mode, ...]
     bits: int = 32
+    axes: tuple[str, str] = field(default=("row", "col"), compare=False)
 
     def __post_init__(self) -> None:
         # One spelling per map, so that equal maps compare equal.
@@ -108,11 +127,52 @@ class Layout:
 
     def distribute(self, matrix: Array) -> Array:
         """The elements of `matrix` as the threads hold them, [thread, value]."""
-        return matrix.take(self.flat_index)
+        outer = matrix.shape[: matrix.ndim - len(self.array_shape)]
+        return matrix.reshape(*outer, math.prod(self.array_shape)).take(self.flat_index, axis=-1)
 
     def collect(self, values: Array) -> Array:
         """The matrix that [thread, value] makes up. Of several copies, the first counts."""
-        return values.take(self._first_holder)
+        return values.reshape(*values.shape[:-2], self.flat_index.size).take(self._first_holder, axis=-1)
+
+    def locate(self, row: int, col: int, product: int = 0) -> tuple[Place, ...]:
+        """Every place that holds this element, the one that counts first."""
+        limits = zip(("product", *self.axes), (product, row, col), (self.products, *self.shape), strict=True)
+        product, row, col = (check_int(name, index, 0, size - 1) for name, index, size in limits)
+        holders = np.argwhere(self.flat_index == (product * self.shape[0] + row) * self.shape[1] + col)
+        return tuple(self._place(thread, value) for thread, value in holders.tolist())
+
+    def contents(self, thread: int, register: int | None = None) -> tuple[Place, ...]:
+        """The elements in one register of a thread, or in all of them, from the low bits up."""
+        thread, values = check_int("thread", thread, 0, self.threads - 1), range(self.values)
+        if register is not None:
+            count = self.register_bits // self.bits
+            values = values[check_int("register", register, 0, self.registers - 1) * count :][:count]
+        return tuple(self._place(thread, value) for value in values)
+
+    def reuse_as(self, other: Layout, at: tuple[int, int] = (0, 0)) -> Reuse:
+        """Whether the block at `at`, converted element by element, is already in the `other` layout."""
+        return compare(self, check_type("other", other, Layout, "op.layout('a')"), at)
+
+    def cute(self) -> str:
+        """CuTe's (thread, value) layout, as shape:stride. It indexes column-major, and B as (N, K)."""
+        rows, cols = self.shape
+        weights = (cols, 1, rows * cols) if self.axes[0] == "k" else (1, rows, rows * cols)
+
+        def nested(number: Callable[[Mode], int]) -> str:
+            groups = (
+                [str(number(mode)) for mode in modes or (Mode(1),)] for modes in (self.thread_modes, self.value_modes)
+            )
+            return "({},{})".format(*(group[0] if len(group) == 1 else f"({','.join(group)})" for group in groups))
+
+        return f"{nested(lambda mode: mode.size)}:{nested(lambda mode: int(np.dot(mode[1:], weights)))}"
+
+    def __str__(self) -> str:
+        return self.cute()
+
+    def _place(self, thread: int, value: int) -> Place:
+        register, low = divmod(value * self.bits, self.register_bits)
+        row, col = self.coords[thread, value].tolist()
+        return Place(row, col, thread, value, register, range(low, low + self.bits))
 
     def transposed(self) -> Layout:
         """The same registers, seen as the transposed matrix."""
@@ -120,7 +180,7 @@ class Layout:
         def swap(modes: tuple[Mode, ...]) -> tuple[Mode, ...]:
             return tuple(mode._replace(row=mode.col, col=mode.row) for mode in modes)
 
-        return Layout(self.shape[::-1], swap(self.thread_modes), swap(self.value_modes), self.bits)
+        return Layout(self.shape[::-1], swap(self.thread_modes), swap(self.value_modes), self.bits, self.axes[::-1])
 
     def with_bits(self, bits: int) -> Layout:
         """The same map for elements of another width."""

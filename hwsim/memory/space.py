@@ -10,7 +10,7 @@ from types import MappingProxyType
 import numpy as np
 
 from hwsim.errors import Fault, InvalidInput, check_int, check_ints
-from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_numpy
+from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_numpy, as_writable
 from hwsim.numerics.formats import FORMATS, Format, TypeLike, format_of
 
 _SUB_BYTE_DTYPES = {format.dtype_name for format in FORMATS.values() if format.bits < 8}
@@ -39,9 +39,19 @@ class Memory:
     def __init__(self, size: int, name: str = "memory") -> None:
         self.size = check_int("size", size, 0)
         self.name = name
-        self._bytes = np.zeros(-(-self.size // 8) * 8, np.uint8)  # whole words, so that any width can view it
+        self._bytes = np.zeros(self.size, np.uint8)
         self._written = np.zeros(self.size, bool)
         self._allocations: dict[str, Allocation] = {}
+
+    @classmethod
+    def over(cls, array: Memory | ArrayLike, *, writable: bool = False) -> Memory:
+        """An array's elements, in row-major order from address 0. If `writable`, writes reach the array."""
+        if isinstance(array, Memory):
+            return array
+        data = _bytes_of(array, "memory", writable)
+        memory = Memory(data.size, "the array")
+        memory._bytes = data
+        return memory
 
     @property
     def allocations(self) -> Mapping[str, Allocation]:
@@ -74,13 +84,7 @@ class Memory:
 
     def write(self, address: int, array: ArrayLike) -> None:
         """Copy bytes, or an array's elements in row-major order, to `address`. No swizzle is applied."""
-        if isinstance(array, list | tuple) or type(array) in (int, float):
-            raise InvalidInput("Python numbers have no width. Pass bytes, or an array such as np.array(x, np.uint8).")
-        raw = isinstance(array, bytes | bytearray | memoryview)
-        values = np.frombuffer(bytes(array), np.uint8) if raw else as_numpy(array, "array")
-        if values.dtype.name in _SUB_BYTE_DTYPES:
-            raise InvalidInput(f"{values.dtype} elements are narrower than a byte. Pack them into uint8 first.")
-        data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        data = _bytes_of(array, "array", writable=False)
         start = check_int("address", address)
         self._check_range("A write", start, start + data.size)
         self._bytes[start : start + data.size] = data
@@ -99,13 +103,16 @@ class Memory:
 
     def gather(self, addresses: Array, format: Format, what: str = "A read") -> BitArray:
         """The element at each address. Elements are at least a byte wide, and must be aligned."""
-        return BitArray(self._bytes.view(format.code_dtype).take(self._indices(addresses, format, what)), format)
+        return BitArray(self._words(format).take(self._indices(addresses, format, what)), format)
 
     def scatter(self, addresses: Array, values: BitArray, what: str = "A write") -> None:
         """Store each value at its address, with the rules of `gather`."""
         format = values.format
-        self._bytes.view(format.code_dtype)[self._indices(addresses, format, what)] = values.codes
+        self._words(format)[self._indices(addresses, format, what)] = values.codes
         self._written[addresses[..., None] + np.arange(format.code_dtype.itemsize)] = True
+
+    def _words(self, format: Format) -> Array:
+        return self._bytes[: self.size - self.size % format.code_dtype.itemsize].view(format.code_dtype)
 
     def _indices(self, addresses: Array, format: Format, what: str) -> Array:
         width = format.code_dtype.itemsize
@@ -146,3 +153,18 @@ class Memory:
         return (
             f"<{self.name}: {self.size} bytes; {', '.join(map(str, self._allocations.values())) or 'no allocations'}>"
         )
+
+
+def _bytes_of(array: ArrayLike, what: str, writable: bool) -> Array:
+    if isinstance(array, list | tuple) or type(array) in (int, float):
+        raise InvalidInput("Python numbers have no width. Pass bytes, or an array such as np.array(x, np.uint8).")
+    if isinstance(array, bytes | bytearray | memoryview):
+        array = np.asarray(memoryview(array))
+    values = as_writable(array, what) if writable else np.ascontiguousarray(as_numpy(array, what))
+    if values.dtype.name in _SUB_BYTE_DTYPES:
+        raise InvalidInput(f"{values.dtype} elements are narrower than a byte. Pack them first, with hwsim.pack.")
+    if not values.flags.c_contiguous:
+        raise InvalidInput(
+            f"{what} has gaps or is transposed. Pass the whole row-major array, with an offset and stride."
+        )
+    return values.reshape(-1).view(np.uint8)

@@ -72,6 +72,15 @@ def as_numpy(array: ArrayLike, what: str) -> Array:
     return result
 
 
+def as_writable(array: ArrayLike, what: str) -> Array:
+    """`array` in NumPy, never copied, for a result that is written in place."""
+    view = as_numpy(array, what)
+    shares_memory = isinstance(array, np.ndarray) or hasattr(array, "data_ptr")  # the latter is torch's
+    if not shares_memory or not view.flags.writeable or not getattr(array.dtype, "isnative", True):
+        raise InvalidInput(f"{what} cannot be written in place. Pass a writable NumPy array in native byte order.")
+    return view
+
+
 def as_bits(array: ArrayLike, what: str, dtype: TypeLike = None) -> BitArray:
     """Read a user's array without converting it. The result may share its memory.
 

@@ -83,10 +83,8 @@ class Wgmma:
                 f"Make it with {maker}."
             )
         if fragment.layout != layout:
-            raise InvalidInput(
-                f"{role} has the right shape, but its elements are in other threads or registers than {self.op} "
-                f"reads them from. Rearrange it with {maker}."
-            )
+            why = f" {fragment.layout.reuse_as(layout)}" if fragment.layout.shape == layout.shape else ""
+            raise InvalidInput(f"{role} is not in the layout that {self.op} reads.{why} Rearrange it with {maker}.")
         return BitArray(fragment.matrix().codes, format)
 
     def _descriptor(self, name: str, source: object) -> Descriptor:

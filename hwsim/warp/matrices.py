@@ -1,0 +1,80 @@
+"""`mma.sync`, `ldmatrix`, `stmatrix` and `movmatrix`, on uint32 registers [lane, register]."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hwsim.errors import Fault, InvalidInput, check_choice
+from hwsim.isa import Instruction, instruction
+from hwsim.layout import fragments
+from hwsim.layout.registers import from_registers, to_registers
+from hwsim.memory import Memory
+from hwsim.numerics.arrays import Array, ArrayLike, as_numpy
+from hwsim.numerics.formats import FORMATS
+
+_B16 = FORMATS["u16"]
+_ROWS, _ROW_BYTES = 8, 16
+
+
+def mma(
+    op: Instruction | str, a: ArrayLike, b: ArrayLike, c: ArrayLike | None = None, *, engine: str = "auto"
+) -> Array:
+    """`mma.sync`: the registers of D, from those of A, B and C (zeros by default). f64 registers are uint64.
+
+    `op.to_registers` and `op.from_registers` convert from and to matrices. Leading axes count further warps.
+    """
+    op = instruction(op)
+    if op.unit != "mma":
+        other = "hwsim.wmma.mma" if op.unit == "wmma" else "Warpgroup.mma"
+        raise InvalidInput(f"{op} is not an mma.sync. Run it with {other}.")
+    left, right = op.read_registers("a", a), op.read_registers("b", b)
+    addend = op.read_tile("c", 0) if c is None else op.read_registers("c", c)
+    return to_registers(op.execute(left, right, addend, None, engine), op.layout("d"))
+
+
+def ldmatrix(memory: Memory | ArrayLike, addresses: ArrayLike, count: int = 4, *, trans: bool = False) -> Array:
+    """Load `count` matrices of 8 x 8 16-bit elements, one into each register.
+
+    Lane 8 j + r gives the byte address of row r of matrix j. The other lanes' addresses are ignored.
+    """
+    layout = fragments.matrix_transfer(check_choice("count", count, (1, 2, 4)), bool(trans))
+    space = Memory.over(memory)
+    return to_registers(space.gather(_element_addresses("ldmatrix", space, addresses, count), _B16), layout)
+
+
+def stmatrix(memory: Memory | ArrayLike, addresses: ArrayLike, registers: ArrayLike, *, trans: bool = False) -> None:
+    """The inverse of `ldmatrix`, for one, two or four registers a lane."""
+    words = as_numpy(registers, "registers")
+    count = check_choice("The number of registers", words.shape[1] if words.ndim == 2 else 1, (1, 2, 4))
+    rows = from_registers(words, fragments.matrix_transfer(count, bool(trans)), _B16, "registers")
+    space = Memory.over(memory, writable=True)
+    places = _element_addresses("stmatrix", space, addresses, count)
+    same_row = places[:, None, 0] == places[None, :, 0]
+    if (clashes := np.argwhere(same_row & (rows.codes[:, None] != rows.codes[None]).any(axis=-1))).size:
+        first, second = clashes[0]
+        raise InvalidInput(
+            f"stmatrix: lanes {first} and {second} both give the address {places[first, 0]:#x}, "
+            "so which row lands there is undefined. Give each row its own."
+        )
+    space.scatter(places, rows)
+
+
+def movmatrix(a: ArrayLike) -> Array:
+    """Transpose the 8 x 8 matrix of 16-bit elements that one register of each lane holds."""
+    matrix = from_registers(a, fragments.matrix_transfer(1, False), _B16, "a")
+    return to_registers(matrix, fragments.matrix_transfer(1, True)).reshape(np.shape(a))
+
+
+def _element_addresses(name: str, space: Memory, addresses: ArrayLike, count: int) -> Array:
+    given, rows = as_numpy(addresses, "addresses"), _ROWS * count
+    if given.dtype.kind not in "iu" or given.shape not in ((32,), (rows,)):
+        raise InvalidInput(
+            f"addresses is {given.dtype} of shape {given.shape}. Pass an integer for each of the 32 lanes."
+        )
+    starts = given[:rows].astype(np.int64)
+    if (bad := np.flatnonzero((starts % _ROW_BYTES != 0) | (starts < 0) | (starts > space.size - _ROW_BYTES))).size:
+        raise Fault(
+            f"{name}: lane {bad[0]} gives the row address {starts[bad[0]]:#x}. "
+            f"Use a multiple of 16 bytes, within the {space.size} bytes of {space.name}."
+        )
+    return np.asarray(starts[:, None] + np.arange(0, _ROW_BYTES, 2))
