@@ -9,6 +9,7 @@ from benchmarks import conversions, matmul, registers
 
 GROUPS = {
     "gemm": matmul.against_blas,
+    "amx": matmul.amx_against_blas,
     "awkward": matmul.awkward_values,
     "threads": matmul.thread_scaling,
     "instruction": matmul.against_mmasim,

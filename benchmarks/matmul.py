@@ -44,6 +44,13 @@ def against_blas() -> Iterator[Ratio]:
         yield versus_blas(f"{type} into {acc} on {arch}", a, b, target, arch=arch, dtype=type, acc=acc)
 
 
+def amx_against_blas() -> Iterator[Ratio]:
+    a, b = operands("bf16")
+    yield versus_blas("bf16 on AMX", a, b, 6, arch="amx")
+    a, b = np.random.default_rng(0).integers(-128, 128, (2, SIDE, SIDE), np.int8)
+    yield versus_blas("int8 on AMX", a, b, 6, arch="amx")
+
+
 def awkward_values() -> Iterator[Ratio]:
     rng, plain = np.random.default_rng(1), operands("bf16")
 

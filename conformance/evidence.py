@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from conformance import mmasim_peer, vectors
+from conformance import amx_vectors, mmasim_peer, vectors
 from hwsim import AssumedWarning, evidence
 from hwsim.evidence import Entry, Level
 from hwsim.isa import CHIPS
@@ -37,7 +37,7 @@ def generate() -> str:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", AssumedWarning)  # the old table may lack what is being compared
-        for found in (*_compared_arithmetic(), *_compared_layouts(), *_documented()):
+        for found in (*_compared_arithmetic(), *_compared_layouts(), *_compared_amx(), *_documented()):
             claim(*found)
     for found in list(_shared_by_mma_and_wmma(best)):
         claim(*found)
@@ -65,6 +65,21 @@ def _compared_arithmetic() -> Iterator[Claim]:
     for datapath, mismatches in mmasim_peer.comparisons():
         _require_none(mismatches, datapath.name)
         yield datapath.behaviour, Entry(Level.PEER, "MMA-Sim 2.1.1", mmasim_peer.SIDE**2)
+
+
+def _compared_amx() -> Iterator[Claim]:
+    recorded = amx_vectors.recorded_words()
+    _require_none(int(np.count_nonzero(recorded[0] != recorded[1])), "AMX's recorded words")
+    yield (
+        "arithmetic/amx/tile/bf16/f32",
+        Entry(Level.PUBLISHED, "Xeon 6962P, in jhan-positron/notebook", recorded[0].size),
+    )
+    for name, cases, mismatches in amx_vectors.emulated_multiplies("numpy"):
+        _require_none(mismatches, name)
+        inputs = {"TDPBF16PS": "bf16/f32", "TDPFP16PS": "f16/f32"}.get(
+            name, "int8/s32" if name[-1] == "D" else "complex/f32"
+        )
+        yield f"arithmetic/amx/tile/{inputs}", Entry(Level.PEER, "Bochs, with two of its bugs corrected", cases)
 
 
 def _compared_layouts() -> Iterator[Claim]:

@@ -1,4 +1,4 @@
-"""Tries each trick that takes an f32 on all 2^32 inputs, which takes minutes: `make exhaustive`."""
+"""Tries each trick that takes an f32 on all 2^32 inputs: `make exhaustive`."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ from hwsim.errors import (
 )
 
 if TYPE_CHECKING:
-    from hwsim import accumulate, evidence, gemm, isa, layout, memory, numerics, warp, warpgroup, wmma
+    from hwsim import accumulate, amx, evidence, gemm, isa, layout, memory, numerics, tileir, warp, warpgroup, wmma
     from hwsim.accumulate import BlockRule
     from hwsim.gemm import explain, matmul
     from hwsim.isa import Instruction, instruction
@@ -49,6 +49,7 @@ __all__ = [
     "Unsupported",
     "accumulate",
     "alu",
+    "amx",
     "audit",
     "convert",
     "evidence",
@@ -61,6 +62,7 @@ __all__ = [
     "memory",
     "numerics",
     "pack",
+    "tileir",
     "tricks",
     "unpack",
     "warp",

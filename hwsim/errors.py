@@ -92,8 +92,9 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> InvalidInput:
     import difflib
 
     names = list(known)
-    nearest = difflib.get_close_matches(str(name)[:80].lower(), names, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    by_lower_case = {each.lower(): each for each in names}
+    nearest = difflib.get_close_matches(str(name)[:80].lower(), by_lower_case, n=1)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
     return InvalidInput(f"Unknown {what} {name!r:.80}.{hint} Use {either(names)}.")
 
 

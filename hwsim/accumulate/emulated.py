@@ -15,11 +15,11 @@ from hwsim.numerics.floats import reformat
 from hwsim.numerics.formats import F16, F32, FloatFormat, Format, float_format_of
 
 
-def add_rounded(partial: BitArray, total: BitArray, trace: Trace | None) -> BitArray:
+def add_rounded(rule: Rule, partial: BitArray, total: BitArray, trace: Trace | None) -> BitArray:
     """An ordinary addition outside the tensor core, to nearest even in the format of `total`."""
-    result = ieee.add(partial, total)
+    result = rule.add_outside(partial, total)
     if trace is not None:
-        trace.record_sum(f"add outside the tensor core, to nearest even in {total.format}", (total, partial), result)
+        trace.record_sum(f"add outside the unit, to nearest even in {total.format}", (total, partial), result)
     return result
 
 
@@ -63,7 +63,7 @@ class Fp8ThroughF16(Rule):
         for start in range(0, a.shape[-1], self.k):
             ks = [start + k for k in order]
             partial = self.half.apply(a[:, :, ks], b[:, ks], zeros, engine, trace and trace.over(ks))
-            c = add_rounded(partial, c, trace)
+            c = add_rounded(self, partial, c, trace)
         return c
 
 
@@ -126,7 +126,7 @@ class ScalarM8n8k4(Rule):
                 if trace is not None:
                     terms = whole_term(None, before), trace.product(a, b, k)
                     trace.steps.append(Step("round to nearest even to f32", terms, partial[0, 0, 0]))
-            c = add_rounded(partial, convert_rounded(c, F32, trace), trace)
+            c = add_rounded(self, partial, convert_rounded(c, F32, trace), trace)
             if (start + chain) % self.k == 0:
                 c = convert_rounded(c, self.result_format, trace)
         return c

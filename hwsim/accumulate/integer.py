@@ -62,7 +62,7 @@ class IntegerRule(Rule):
             total = np.clip(total + products, S32.min, S32.max) if may_clamp else total + products
             before, c = c, BitArray(total.astype(np.uint32), S32)
             if trace is not None:
-                trace.steps.append(self._step(a, b, before, c, trace, range(ks.start, ks.stop)))
+                trace.steps.append(self._step(a, b, before, c, trace, range(a.shape[-1])[ks]))
         return c
 
     def _step(self, a: BitArray, b: BitArray, c: BitArray, d: BitArray, trace: Trace, ks: range) -> Step:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from typing import Literal
 
 from hwsim.accumulate.steps import Trace
+from hwsim.numerics import ieee
 from hwsim.numerics.arrays import BitArray
 from hwsim.numerics.formats import Format
 
@@ -39,6 +40,10 @@ class Rule(ABC):
 
     def check_inputs(self, a: Format, b: Format) -> None:  # noqa: B027 - by default, any will do
         """Raise `InvalidInput` unless the rule can multiply these formats."""
+
+    def add_outside(self, partial: BitArray, total: BitArray) -> BitArray:
+        """The ordinary float addition of the chip around the unit, which promotion and split K use."""
+        return ieee.add(partial, total)
 
     def is_fast(self, engine: Engine) -> bool:
         """Whether this engine runs the rule in compiled code, rather than in many NumPy passes."""

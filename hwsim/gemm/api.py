@@ -32,16 +32,18 @@ def matmul(
     split_k: int = 1,
     satfinite: bool = False,
     rule: Rule | None = None,
+    k_step: int | None = None,
     emulate: str | None = None,
     progress: Progress = None,
 ) -> Array:
     """`a @ b + c` with the bits that the chip's matrix unit gives, when run along K in order.
 
-    Batch axes and vectors are as in `np.matmul`. K is padded with zeros to whole instructions.
+    Batch axes and vectors are as in `np.matmul`. K is padded with zeros to whole instructions; AMX shortens
+    its last one instead.
 
     Args:
         c: The accumulator's first value, (m, n) or a scalar. Zeros by default.
-        arch: The chip, such as "sm_90" or "H100".
+        arch: The chip, such as "sm_90", "H100" or "amx".
         unit: "tcgen05", "wgmma", "mma" or "wmma", with its largest dense K, or an instruction. By
             default, the first of those that the chip has for these types.
         dtype: One type, or a pair for A and B. It never converts: it marks float32 as "tf32", or
@@ -55,10 +57,11 @@ def matmul(
             starts from `c`. They are summed in order in f32 (s32 and f64 sums: in their own type).
         satfinite: Clamp an integer sum after each instruction, where it would otherwise wrap.
         rule: An accumulation rule of your own, in place of `arch` and `unit`.
+        k_step: For "amx": the K of each instruction, which changes the bits. By default a full tile's.
         emulate: "bf16x3", "bf16x6" or "3xtf32": multiply float32 operands as sums of narrower parts.
         progress: True for a bar on standard error, or a function of (done, total).
     """
-    options = Options(arch, unit, acc, promote_every, split_k, satfinite, rule)
+    options = Options(arch, unit, acc, promote_every, split_k, satfinite, rule, k_step)
 
     def run(problem: Problem) -> BitArray:
         return tiling.run(problem, engine, threads, progress)
@@ -86,13 +89,14 @@ def explain(
     split_k: int = 1,
     satfinite: bool = False,
     rule: Rule | None = None,
+    k_step: int | None = None,
 ) -> Explanation:
     """How one output of `matmul` comes about: every term, its alignment, and the bits lost.
 
     `a` is one row of A, `b` one column of B, and `c` one element. The rest is as for `matmul`. Print the
     result, or read its `steps`.
     """
-    problem = pose(a, b, c, dtype, Options(arch, unit, acc, promote_every, split_k, satfinite, rule))
+    problem = pose(a, b, c, dtype, Options(arch, unit, acc, promote_every, split_k, satfinite, rule, k_step))
     if problem.c.codes.size != 1:
         raise InvalidInput(
             f"explain follows one output, but these operands give shape {problem.result_shape}. "

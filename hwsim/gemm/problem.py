@@ -12,7 +12,8 @@ from hwsim.errors import InvalidInput, check_choice, check_int
 from hwsim.gemm.schedule import Schedule
 from hwsim.isa import Instruction, instruction
 from hwsim.isa.arithmetic import Datapath
-from hwsim.isa.chips import DEFAULT_ARCH, chip_of
+from hwsim.isa.chips import DEFAULT_ARCH, chip_of, is_amx
+from hwsim.isa.intel import amx_datapath
 from hwsim.isa.selection import UNITS, select
 from hwsim.numerics.arrays import ArrayLike, BitArray, as_bits, as_bits_of, batch_shape, exact_scalar, operand_dtypes
 from hwsim.numerics.floats import reformat
@@ -40,6 +41,7 @@ class Options(NamedTuple):
     split_k: int
     satfinite: bool
     rule: Rule | None
+    k_step: int | None
 
 
 def pose(a: ArrayLike, b: ArrayLike, c: ArrayLike | None, dtype: TypeLike, options: Options) -> Problem:
@@ -78,6 +80,12 @@ def pose(a: ArrayLike, b: ArrayLike, c: ArrayLike | None, dtype: TypeLike, optio
 
 
 def _datapath(options: Options, a: Format, b: Format, acc: Format) -> Datapath:
+    if is_amx(options.arch):
+        if options.unit is not None or options.rule is not None or options.satfinite:
+            raise InvalidInput("AMX has one multiply for each type, and it wraps. Leave out unit, rule and satfinite.")
+        return amx_datapath(a, b, options.k_step)
+    if options.k_step is not None:
+        raise InvalidInput("k_step is for arch='amx'. On a GPU, pass the instruction with that K as unit.")
     unit, chip, satfinite = options.unit, chip_of(options.arch), bool(options.satfinite)
     if options.rule is not None:
         return _own_datapath(options.rule, unit, satfinite, a, b)

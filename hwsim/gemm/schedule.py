@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from hwsim.accumulate.emulated import add_rounded, convert_rounded
-from hwsim.accumulate.rule import Engine
+from hwsim.accumulate.rule import Engine, Rule
 from hwsim.accumulate.steps import Trace
 from hwsim.errors import InvalidInput
 from hwsim.isa.arithmetic import Datapath
@@ -27,8 +27,12 @@ class Schedule:
     split_k: int
 
     @property
+    def granule(self) -> int:
+        return self.datapath.least_k or self.datapath.k
+
+    @property
     def padded_k(self) -> int:
-        return -(-self.k // self.datapath.k) * self.datapath.k
+        return -(-self.k // self.granule) * self.granule
 
     @property
     def c_format(self) -> Format:
@@ -55,7 +59,9 @@ class Schedule:
             for part in _cut(ks, longest):
                 a, b = fetch(slice(part.start, part.stop))
                 seen = trace and trace.over(list(part))
-                total = self.datapath.rule.apply(a.padded(2, step), b.padded(1, step), total, engine, seen)
+                total = self.datapath.rule.apply(
+                    a.padded(2, self.granule), b.padded(1, self.granule), total, engine, seen
+                )
                 self._check(total, c)
             return total
 
@@ -63,14 +69,16 @@ class Schedule:
             if self.promote_every is None:
                 return self._widened(chain(ks, total), trace)
             for part in _cut(ks, self.promote_every):
-                total = add_rounded(chain(part, BitArray.zeros(c.shape, self.datapath.c)), total, trace)
+                total = add_rounded(
+                    self.datapath.rule, chain(part, BitArray.zeros(c.shape, self.datapath.c)), total, trace
+                )
             return total
 
         per_slice = max(1, -(-self.padded_k // (step * self.split_k))) * step
         first, *others = _cut(range(self.padded_k), per_slice) or [range(0)]
         total = one_slice(first, c)
         for ks in others:
-            total = _add(one_slice(ks, BitArray.zeros(c.shape, self.c_format)), total, trace)
+            total = _add(self.datapath.rule, one_slice(ks, BitArray.zeros(c.shape, self.c_format)), total, trace)
         return total
 
     def _widened(self, total: BitArray, trace: Trace | None) -> BitArray:
@@ -90,9 +98,9 @@ def _cut(ks: range, size: int) -> list[range]:
     return [ks[start : start + size] for start in range(0, len(ks), size)]
 
 
-def _add(partial: BitArray, total: BitArray, trace: Trace | None) -> BitArray:
+def _add(rule: Rule, partial: BitArray, total: BitArray, trace: Trace | None) -> BitArray:
     if total.format is not S32:
-        return add_rounded(partial, total, trace)
+        return add_rounded(rule, partial, total, trace)
     result = total.with_codes(total.codes + partial.codes)
     if trace is not None:
         trace.record_sum("wrap to s32", (total, partial), result)

@@ -64,6 +64,8 @@ class Datapath:
     rule: Rule
     behaviour: str | None
     """Its name in the evidence table; None for a user's rule."""
+    least_k: int | None = None
+    """If the last instruction can be shortened, as AMX's can, the multiple that K is padded to."""
 
     @property
     def d(self) -> Format:

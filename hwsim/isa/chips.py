@@ -78,17 +78,23 @@ def target_of(name: str) -> Target:
     raise unknown_name("compiler target", name, TARGETS)
 
 
+def is_amx(arch: object) -> bool:
+    return _normalised(arch) == "amx"
+
+
 def chip_of(arch: str | Chip) -> Chip:
     """The chip that `arch` names: "sm_90", "sm_90a" and "H100" are the same."""
     if isinstance(arch, Chip):
         return arch
     name = _normalised(arch)
+    if is_amx(arch):
+        raise InvalidInput("AMX has no PTX instructions. Use hwsim.amx.TileUnit, or matmul(..., arch='amx').")
     if name == "blackwell":
         raise InvalidInput("Blackwell is two different chips. Use 'sm_100' (B200) or 'sm_120' (RTX 5090).")
     if name in _BY_ALIAS:
         return _BY_ALIAS[name]
     if name not in TARGETS:
-        raise unknown_name("arch", arch, [*CHIPS, *_BY_ALIAS])
+        raise unknown_name("arch", arch, [*CHIPS, "amx", *_BY_ALIAS])
     if chip := CHIPS.get(f"sm_{TARGETS[name].number}"):
         return chip
     raise Unsupported(f"Nothing is known about the arithmetic of {name}. Use {either(CHIPS)}.")

@@ -105,7 +105,7 @@ class BankReport:
         guesses = [int(apart[0]) for apart in repeats if (apart == apart[0]).all() and apart[0] >= gaps.max()]
         for pitch in [self.pitch] if self.pitch else [*guesses[:1], _PHASE_BYTES]:
             rows = (self.addresses - (0 if self.pitch else used[0])) // pitch
-            for padding in range(max(self.width, BANK_BYTES), _PHASE_BYTES, max(self.width, BANK_BYTES)):
+            for padding in range(self.width, _PHASE_BYTES, self.width):
                 if self._is_cured_by(self.addresses + rows * padding):
                     yield f"pad each {pitch}-byte row by {padding} bytes"
 

@@ -45,10 +45,18 @@ class Memory:
 
     @classmethod
     def over(cls, array: Memory | ArrayLike, *, writable: bool = False) -> Memory:
-        """An array's elements, in row-major order from address 0. If `writable`, writes reach the array."""
+        """An array's elements, in row-major order from address 0. If `writable`, writes reach the array.
+
+        A sliced or transposed view is refused, since a stride could mean its own bytes or its parent's.
+        """
         if isinstance(array, Memory):
             return array
-        data = _bytes_of(array, "memory", writable)
+        values = _elements_of(array, "memory", writable)
+        if not values.flags.c_contiguous and (writable or values.ndim > 1):
+            raise InvalidInput(
+                "The array has gaps or is transposed. Pass the whole row-major array, with an offset and stride."
+            )
+        data = _bytes_of(values)
         memory = Memory(data.size, "the array")
         memory._bytes = data
         return memory
@@ -84,7 +92,7 @@ class Memory:
 
     def write(self, address: int, array: ArrayLike) -> None:
         """Copy bytes, or an array's elements in row-major order, to `address`. No swizzle is applied."""
-        data = _bytes_of(array, "array", writable=False)
+        data = _bytes_of(_elements_of(array, "array", writable=False))
         start = check_int("address", address)
         self._check_range("A write", start, start + data.size)
         self._bytes[start : start + data.size] = data
@@ -155,16 +163,16 @@ class Memory:
         )
 
 
-def _bytes_of(array: ArrayLike, what: str, writable: bool) -> Array:
+def _bytes_of(values: Array) -> Array:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+
+
+def _elements_of(array: ArrayLike, what: str, writable: bool) -> Array:
     if isinstance(array, list | tuple) or type(array) in (int, float):
         raise InvalidInput("Python numbers have no width. Pass bytes, or an array such as np.array(x, np.uint8).")
     if isinstance(array, bytes | bytearray | memoryview):
         array = np.asarray(memoryview(array))
-    values = as_writable(array, what) if writable else np.ascontiguousarray(as_numpy(array, what))
+    values = as_writable(array, what) if writable else as_numpy(array, what)
     if values.dtype.name in _SUB_BYTE_DTYPES:
         raise InvalidInput(f"{values.dtype} elements are narrower than a byte. Pack them first, with hwsim.pack.")
-    if not values.flags.c_contiguous:
-        raise InvalidInput(
-            f"{what} has gaps or is transposed. Pass the whole row-major array, with an offset and stride."
-        )
-    return values.reshape(-1).view(np.uint8)
+    return values

@@ -64,6 +64,12 @@ def as_numpy(array: ArrayLike, what: str) -> Array:
         raise InvalidInput(f"{what} is not an array ({error}). Pass a NumPy, torch or JAX array.") from None
     if result.dtype.kind in "OUSMm" or result.dtype.names:
         raise InvalidInput(f"{what} is {array!r:.60}, which holds no numbers. Pass a NumPy, torch or JAX array.")
+    if isinstance(array, list | tuple) and result.dtype == np.float64 and (np.abs(result) >= 2**53).any():
+        pairs = zip(np.array(array, object).flat, result.ravel().tolist(), strict=True)
+        if any(isinstance(given, int) and given != held for given, held in pairs):
+            raise InvalidInput(
+                f"{what} has numbers that no one type of NumPy's holds exactly. Pass an array with a dtype."
+            )
     if not result.dtype.isnative:
         # Through integers, because ml_dtypes' own byte swap is not dependable.
         size, native = result.dtype.itemsize, result.dtype.newbyteorder("=")

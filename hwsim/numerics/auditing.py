@@ -12,9 +12,9 @@ import numpy as np
 
 from hwsim.errors import AssumedWarning, InvalidInput, warn
 from hwsim.numerics import floats
-from hwsim.numerics.arrays import Array, BitArray, as_bits, as_numpy
+from hwsim.numerics.arrays import Array, as_numpy
 from hwsim.numerics.conversion import Conversion
-from hwsim.numerics.formats import UE8M0, FloatFormat, Format, TypeLike
+from hwsim.numerics.formats import TF32, UE8M0, FloatFormat, Format, TypeLike
 from hwsim.progress import Progress, reporting
 
 MOST_INPUTS = 1 << 32
@@ -86,13 +86,10 @@ class Report:
     def __str__(self) -> str:
         source, target = self.conversion.source, self.conversion.target
 
-        def show(code: int, format: Format) -> str:
-            value = floats.to_float64(BitArray(np.array(code, format.code_dtype), format))
-            return f"{format.hex(code)} ({value:.9g})"
-
+        show = floats.describe
         lines = [f"{self.conversion}: {self.failed:,} of {self.tried:,} inputs fail"]
         for failure in self.failures:
-            spans = [source.hex(run[0]) + f"..{source.hex(run[-1])}" * (len(run) > 1) for run in failure.ranges]
+            spans = [source.span(run) for run in failure.ranges]
             if more := failure.runs - len(spans):
                 spans.append(f"and {more:,} more ranges, up to {source.hex(failure.last)}")
             lines += [
@@ -123,7 +120,8 @@ def audit(
     """Compare `function` with `hwsim.convert(x, target, rounding, **options)` on every input of type `source`.
 
     Args:
-        function: Takes a flat array of values, and gives the target's values or their bit patterns.
+        function: Takes a flat array of values, and gives the target's values or their bit patterns. Bits that
+            the target lacks are ignored: those above it in a wider register, and those below a tf32.
         bits: Hand `function` unsigned bit patterns instead of values.
         nan_payloads: If False, any NaN will do where the right result is a NaN.
         inputs: Only these consecutive codes. A 64-bit source needs it, since the limit is 2^32 inputs.
@@ -132,6 +130,8 @@ def audit(
     """
     if not callable(function):
         raise InvalidInput(f"function is a {type(function).__name__}. Pass a function of one array.")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InvalidInput(f"executor is {executor!r:.80}. Pass one such as concurrent.futures.ThreadPoolExecutor().")
     conversion = Conversion.of(source, target, rounding, **options)
     if conversion.rounding == "rs":
         raise InvalidInput("Stochastic rounding has no one right result. Audit with rounding='rz', and zero noise.")
@@ -186,13 +186,16 @@ class _Job:
             result = as_numpy(self.function(codes if self.bits else codes.view(source.dtype)), "The function's result")
         if result.shape != codes.shape:
             raise InvalidInput(f"The function gave shape {result.shape} for {codes.shape}. Give one result per input.")
-        if (
-            result.dtype.kind == "u"
-            and result.itemsize > target.code_dtype.itemsize
-            and not result.max() >> target.bits
-        ):
-            result = result.astype(target.code_dtype)  # bit patterns that are still in a wider register
-        return as_bits(result, "The function's result", target).codes
+        if result.dtype.kind == "u" and result.itemsize > target.code_dtype.itemsize:
+            result = result.astype(target.code_dtype)  # as a narrow store takes the low bits of a register
+        if result.dtype not in (target.dtype, target.code_dtype):
+            raise InvalidInput(
+                f"The function's result is {result.dtype}. Return {target.dtype}, or unsigned bit patterns."
+            )
+        codes = result.view(target.code_dtype)
+        if target is TF32:
+            return codes & 0xFFFFE000
+        return codes & (1 << target.bits) - 1 if target.bits < 8 else codes
 
     def _classify(self, start: int, where: Array, actual: Array, expected: Array) -> Iterator[Failure]:
         source, target = self.conversion.source, self.conversion.target

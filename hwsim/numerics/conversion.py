@@ -192,7 +192,7 @@ class Conversion:
         if self.ftz and target is F32:
             result = floats.flush(result, F32)
         if self.sat:
-            result = floats.saturate(result, target)
+            result = np.where(number.nan, 0, floats.saturate(result, target))
         return floats.relu(result, target) if self.relu else result
 
     def _to_float(self, codes: Array, number: _Number, target: FloatFormat, noise: Array | None) -> Array:

@@ -146,6 +146,11 @@ def to_float64(bits: BitArray) -> Array:
     return _decode(bits.codes, bits.format)
 
 
+def describe(code: int, format: Format) -> str:
+    """A code in hexadecimal, with its value."""
+    return f"{format.hex(code)} ({to_float64(BitArray(np.array(code, format.code_dtype), format)):.9g})"
+
+
 def to_integers(bits: BitArray) -> Array:
     """The values of an integer format as int64, or as uint64 for u64."""
     format = bits.format

@@ -42,6 +42,10 @@ class Format:
         """A code in hexadecimal, at the format's full width."""
         return f"0x{int(code):0{-(-self.bits // 4)}X}"
 
+    def span(self, codes: range) -> str:
+        """Consecutive codes, as first..last."""
+        return self.hex(codes[0]) + f"..{self.hex(codes[-1])}" * (len(codes) > 1)
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """Formats are compared by identity, which must survive copying and pickling."""
         return (format_of, (self.name,)) if FORMATS.get(self.name) is self else super().__reduce_ex__(protocol)

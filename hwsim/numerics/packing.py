@@ -26,10 +26,12 @@ def pack(values: ArrayLike, into: TypeLike = "u8", *, dtype: TypeLike = None) ->
 
 def unpack(words: ArrayLike, dtype: TypeLike, *, count: int | None = None) -> Array:
     """The inverse of `pack`: the elements in each word, along the last axis; or just the first `count`."""
-    raw = np.frombuffer(words, np.uint8) if isinstance(words, bytes | bytearray) else as_numpy(words, "words")
+    format = format_of(dtype)
+    if isinstance(words, bytes | bytearray):
+        words = np.frombuffer(words, np.uint8 if len(words) % format.code_dtype.itemsize else format.code_dtype)
+    raw = as_numpy(words, "words")
     if raw.dtype.kind not in "iu" or isinstance(words, int | list | tuple):
         raise InvalidInput("words must be integers of a known width. Pass bytes, or an array such as np.uint32(x).")
-    format = format_of(dtype)
     codes = unpack_codes(np.atleast_1d(raw.view(f"u{raw.itemsize}")), slot_bits(format, 8 * raw.itemsize))
     if count is not None:
         codes = codes[..., : check_int("count", count, 0, codes.shape[-1])]

@@ -45,6 +45,8 @@ def ldmatrix(memory: Memory | ArrayLike, addresses: ArrayLike, count: int = 4, *
 def stmatrix(memory: Memory | ArrayLike, addresses: ArrayLike, registers: ArrayLike, *, trans: bool = False) -> None:
     """The inverse of `ldmatrix`, for one, two or four registers a lane."""
     words = as_numpy(registers, "registers")
+    if words.ndim > 2:
+        raise InvalidInput(f"registers has shape {words.shape}. Pass one warp's, as (32, count).")
     count = check_choice("The number of registers", words.shape[1] if words.ndim == 2 else 1, (1, 2, 4))
     rows = from_registers(words, fragments.matrix_transfer(count, bool(trans)), _B16, "registers")
     space = Memory.over(memory, writable=True)

@@ -11,7 +11,7 @@ from hwsim.errors import InvalidInput
 from hwsim.numerics import floats, tricks
 from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.conversion import Conversion
-from hwsim.numerics.formats import B1, BF16, F16, F32, F64, FORMATS, FloatFormat, Format, IntFormat
+from hwsim.numerics.formats import B1, BF16, F16, F32, F64, FORMATS, UE8M0, FloatFormat, Format, IntFormat
 from hwsim.numerics.lanewise.table import Operation, operation_of
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -46,7 +46,7 @@ def apply(name: str, *operands: BitArray) -> BitArray:
         codes = np.where(
             floats.is_nan(operands[0].codes, F64) | floats.is_nan(operands[1].codes, F64), F64.nan_code, codes
         )
-    return cast(BitArray(codes, working), format)
+    return BitArray((codes & 1).astype(np.uint8), B1) if format is B1 else cast(BitArray(codes, working), format)
 
 
 def cast(bits: BitArray, target: Format) -> BitArray:
@@ -54,10 +54,9 @@ def cast(bits: BitArray, target: Format) -> BitArray:
     source = bits.format
     if source is target:
         return bits
-    if target is B1:
-        if not isinstance(source, IntFormat):
-            raise InvalidInput(f"There is no cast from {source} to b1. Compare with 0 instead.")
-        return BitArray((bits.codes & 1).astype(np.uint8), B1)
+    if target in (B1, UE8M0):
+        fix = "Compare with 0 instead" if target is B1 else "Use hwsim.convert, with a rounding"
+        raise InvalidInput(f"There is no cast from {source} to {target}. {fix}.")
     if (source.name, target) == ("s8", BF16):
         words = bits.with_codes(bits.codes.ravel()).padded(0, 4).codes.view(np.uint32)
         converted = tricks.get("s8_to_bf16").registers(words).view(np.uint16).ravel()

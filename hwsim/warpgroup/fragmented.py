@@ -126,6 +126,13 @@ class FragmentedArray:
 
     def assign(self, source: ArrayLike | FragmentedArray, *, dtype: TypeLike = None) -> None:
         """Overwrite the registers with a scalar, an array or another fragment, of the same shape and type."""
+        if (
+            isinstance(source, FragmentedArray)
+            and source.kind != "splat"
+            and source.layout.with_bits(self.layout.bits) != self.layout
+        ):
+            why = f" {source.layout.reuse_as(self.layout)}" if source.layout.shape == self.layout.shape else ""
+            raise InvalidInput(f"source is in another layout.{why} To rearrange it anyway, pass source.to_numpy().")
         given = as_bits_of(
             source._elements if isinstance(source, FragmentedArray) else source, "source", self.format, dtype
         )
@@ -259,6 +266,8 @@ class FragmentedArray:
 
     def foreach(self, function: Callable[[Any, tuple[int, ...]], object]) -> None:
         """Call `function(value, index)` once for each element, thread by thread in register order."""
+        if not callable(function):
+            raise InvalidInput(f"function is a {type(function).__name__}. Pass a function of (value, index).")
         array, held = self.to_numpy(), self.layout.flat_index.ravel()
         order = np.arange(array.size) if self.kind == "splat" else held[np.sort(np.unique(held, return_index=True)[1])]
         indices = list(np.ndindex(self.shape))
@@ -272,7 +281,7 @@ class FragmentedArray:
         self._require("reduce", "wgmma")
         check_choice("axis", axis, (1, -1))
         combine: reduction.Combine
-        if callable(op):
+        if callable(op) and not isinstance(op, np.ufunc):
             combine = partial(_combine_with, op)
         else:
             combine = partial(elementwise.apply, check_choice("op", op, ("add", "mul", "max", "min")))
@@ -288,10 +297,10 @@ class FragmentedArray:
         self._require("reduce_sum", "strided")
         total, warps = reduction.reduce_all(self._by_thread(), self._arrangement.vec_size)
         if scratch is not None:
-            places.store_untiled(warps.with_codes(np.append(total.codes, warps.codes[1:])), scratch, 0, "scratch")
+            places.store_untiled(warps.with_codes(np.append(total.codes, warps.codes[1:])), scratch, None, "scratch")
         return total.to_numpy()[()]
 
-    def store_untiled(self, ref: Memory | ArrayLike, *, address: int = 0) -> None:
+    def store_untiled(self, ref: Memory | ArrayLike, *, address: int | None = None) -> None:
         """Into an array of the same shape and type, or row-major into a `Memory` at `address`."""
         places.store_untiled(self.matrix(), ref, address, "ref")
 
@@ -301,7 +310,7 @@ class FragmentedArray:
         """Into swizzled tiles of 64 rows, each one swizzle wide: an array (m / 64, tiles, 64, columns), or a `Memory`.
 
         In a `Memory`, it allocates room unless given an `address`, and returns the tile that a wgmma can read as
-        `operand`. For an array or a 64-bit type it returns None.
+        `operand`; as "b" it is MN-major, which takes a 16-bit type. For an array or a 64-bit type it returns None.
         """
         self._require("store_tiled", "wgmma")
         return places.store_tiled(self._by_thread(), self.shape, ref, swizzle, address, operand)
@@ -350,13 +359,18 @@ def _aligned(
     elements = [each._elements if isinstance(each, FragmentedArray) else _scalar(each, format) for each in operands]
     for each in elements[first_is_mask:]:
         if each.format is not format:
-            raise InvalidInput(f"The operands are {format} and {each.format}. Convert one with astype.")
+            fix = "Convert one with astype" + ", or pass a Python number" * (not each.shape)
+            raise InvalidInput(f"The operands are {format} and {each.format}. {fix}.")
     return elements, shared
 
 
 def _scalar(value: ArrayLike, format: Format) -> BitArray:
     """A Python number is rounded to a float format, as a compiler rounds a literal."""
-    if type(value) in (int, float) and isinstance(format, FloatFormat) and abs(value) < 2**1023:
+    if (
+        type(value) in (int, float)
+        and isinstance(format, FloatFormat)
+        and (type(value) is float or abs(value) < 2**1023)
+    ):
         return elementwise.cast(BitArray(np.array(float(value)).view(np.uint64), F64), format)
     bits = (
         as_bits_of(value, "A scalar operand", format) if type(value) in (int, float) else as_bits(value, "An operand")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from hwsim.errors import InvalidInput, LintWarning, check_choice, check_int, warn
+from hwsim.errors import Fault, InvalidInput, LintWarning, check_choice, check_int, check_ints, warn
 from hwsim.layout.swizzles import Swizzle
 from hwsim.memory import Memory
 from hwsim.numerics.arrays import ArrayLike, BitArray, as_bits, as_bits_of, as_writable
@@ -13,8 +13,13 @@ from hwsim.warpgroup.tile import Tile
 from hwsim.warpgroup.transfer import Transfer
 
 
-def store_untiled(elements: BitArray, ref: Memory | ArrayLike, address: int, what: str) -> None:
+def store_untiled(elements: BitArray, ref: Memory | ArrayLike, address: int | None, what: str) -> None:
     if isinstance(ref, Memory):
+        size = elements.codes.itemsize
+        if address is None:
+            raise InvalidInput(f"{what} is a Memory, and no address was given. Pass address=, or an array.")
+        if check_int("address", address) % size:
+            raise Fault(f"A store of {elements.format} at {address:#x} is misaligned. Use a multiple of {size}.")
         ref.write(address, elements.to_numpy())
     else:
         _check_array(ref, elements, elements.shape, address, what)
@@ -27,6 +32,10 @@ def store_tiled(
     """Store [thread, value] of a wgmma-layout matrix."""
     transfer, pattern = Transfer.plan(shape, values.format, swizzle), Swizzle.of(swizzle)
     operand = check_choice("operand", operand, ("a", "b"))
+    if operand == "b" and values.format.bits != 16:
+        raise InvalidInput(
+            f"This stores B MN-major, which wgmma cannot read for {values.format}. Use smem.tile(b, 'b')."
+        )
     if not isinstance(ref, Memory):
         _check_array(ref, values, transfer.tiled_shape, address, "ref")
     space = Memory.over(ref, writable=True)
@@ -50,14 +59,20 @@ def load_tiled(
     if isinstance(ref, Memory):
         if shape is None or dtype is None:
             raise InvalidInput("Memory has no shape or type of its own. Pass shape= and dtype=.")
+        if math.prod(check_ints("shape", shape, 2, 1)) > ref.size:
+            raise Fault(f"A {tuple(shape)} matrix is larger than the {ref.size} bytes of {ref.name}. Check the shape.")
         transfer = Transfer.plan(shape, dtype, swizzle)
     else:
         tiles = as_bits(ref, "ref", dtype)
         if len(tiles.shape) != 4:
             raise InvalidInput(f"ref has shape {tiles.shape}. Pass tiles: (m / 64, tiles, 64, one swizzle's elements).")
-        shape = shape or (tiles.shape[0] * tiles.shape[2], tiles.shape[1] * tiles.shape[3])
+        whole = tiles.shape[0] * tiles.shape[2], tiles.shape[1] * tiles.shape[3]
+        shape = whole if shape is None else check_ints("shape", shape, 2, 1)
+        if shape[0] != whole[0] or shape[1] > whole[1]:
+            raise InvalidInput(f"shape is {shape}, but the tiles hold {whole}. Leave it out.")
         transfer = Transfer.plan(shape, tiles.format, swizzle)
         _check_array(tiles, tiles, transfer.tiled_shape, address, "ref")
+        ref = tiles.codes.ravel()
     _check_alignment(address, Swizzle.of(swizzle))
     return Memory.over(ref).gather(address + transfer.element_offsets(), transfer.format, "load_tiled"), tuple(shape)
 

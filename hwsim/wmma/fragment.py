@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwsim.errors import InvalidInput, Unsupported, check_choice
+from hwsim.errors import InvalidInput, Unsupported, check_choice, check_type
 from hwsim.isa import Instruction, instruction
 from hwsim.isa.chips import DEFAULT_ARCH, Chip, chip_of
 from hwsim.isa.legality import check_legal
@@ -57,7 +57,7 @@ class FragmentType:
         return "m{}n{}k{} {} {} on {}".format(*self.shape, self.format, role, self.chip)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@dataclass(repr=False, eq=False)
 class Fragment:
     """The elements of each lane, copies included. Get one from `load`, `fill` or `mma`."""
 
@@ -67,6 +67,7 @@ class Fragment:
     @classmethod
     def from_numpy(cls, type: FragmentType, matrix: ArrayLike) -> Fragment:
         """Spread a matrix over the lanes."""
+        check_type("type", type, FragmentType, "FragmentType.of(op, 'a')")
         bits, layout = as_bits_of(matrix, "matrix", type.format), type.layout
         if bits.shape not in ((), layout.shape):
             raise InvalidInput(f"The matrix has shape {bits.shape}. For {type}, pass {layout.shape}, or a scalar.")
@@ -75,6 +76,7 @@ class Fragment:
     @classmethod
     def from_registers(cls, type: FragmentType, registers: ArrayLike) -> Fragment:
         """Take each lane's registers as they are."""
+        check_type("type", type, FragmentType, "FragmentType.of(op, 'a')")
         return cls(type, unpack_values(registers, type.layout, type.format, "registers"))
 
     @property
@@ -85,6 +87,13 @@ class Fragment:
     def x(self) -> Array:
         """CUDA's `frag.x`, as [lane, element]. Writing to it changes the fragment."""
         return self.values.to_numpy()
+
+    @x.setter
+    def x(self, elements: ArrayLike) -> None:
+        bits = as_bits_of(elements, "x", self.type.format)
+        if bits.shape not in ((), self.values.shape):
+            raise InvalidInput(f"x has shape {bits.shape}. Pass {self.values.shape}, or a scalar.")
+        self.values.codes[...] = bits.codes
 
     @property
     def registers(self) -> Array:

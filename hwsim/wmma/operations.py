@@ -23,7 +23,8 @@ _MAKER = "wmma.load, wmma.fill or wmma.mma"
 def fill(op: Source, value: ArrayLike = 0, *, operand: str | None = None, arch: str = DEFAULT_ARCH) -> Fragment:
     """A fragment with `value` in every element: by default, the C of the wmma.mma `op`."""
     is_multiply = isinstance(op, Instruction) or (isinstance(op, str) and opcode_in(op).startswith("wmma.mma"))
-    return Fragment.from_numpy(FragmentType.of(op, operand or ("c" if is_multiply else None), arch), value)
+    type = FragmentType.of(op, operand or ("c" if is_multiply else None), arch)
+    return Fragment.from_numpy(type, as_bits_of(value, "value", type.format))
 
 
 def load(
@@ -47,6 +48,8 @@ def load(
     type = FragmentType.of(op, operand, arch)
     stated = type.order or next((word for word in ORDERS if isinstance(op, str) and _is_load(op, word)), None)
     order = check_choice("order", order or stated or "row", (stated,) if stated else ORDERS)
+    if stride is None and not offset and _is_view_of_matrix(memory, type, order):
+        return Fragment.from_numpy(type, as_bits(memory, "memory", type.format))
     format, space = type.format, _space(memory, type.format, writable=False)
     positions = _bit_positions(f"wmma.load of {type}", type, order, memory, offset, stride)
     if format.bits >= 8:
@@ -94,6 +97,13 @@ def _is_load(opcode: str, order: str) -> bool:
     return words[1] != "mma" and order in words
 
 
+def _is_view_of_matrix(memory: object, type: FragmentType, order: str) -> bool:
+    """Whether it is a block of a larger array that is just this matrix, stored in this order."""
+    if not isinstance(memory, np.ndarray) or memory.flags.c_contiguous or memory.shape != type.layout.shape:
+        return False
+    return memory.strides[order == "row"] == memory.itemsize
+
+
 def _space(memory: Memory | ArrayLike, format: Format, writable: bool) -> Memory:
     """Arrays must hold the fragment's type, its bit patterns or plain bytes. Sub-byte values are packed here."""
     if isinstance(memory, Memory | bytes | bytearray):
@@ -114,12 +124,12 @@ def _bit_positions(what: str, type: FragmentType, order: str, memory: object, of
     if offset % _POINTER_BYTES:
         raise Fault(f"{what}: the offset {offset} is misaligned. Give it in bytes, as a multiple of {_POINTER_BYTES}.")
     if stride is None:
-        stride, array = length, None if isinstance(memory, Memory | bytes | bytearray) else as_numpy(memory, "memory")
-        if array is not None and array.ndim == 2 and array.dtype == type.format.dtype and array.shape[1] != length:
-            warn(
-                LintWarning,
-                f"{what}: the default stride is {length}, but the array's rows have {array.shape[1]} elements.",
-            )
+        stride = length
+        array = np.empty(0) if isinstance(memory, Memory | bytes | bytearray) else as_numpy(memory, "memory")
+        item_bits = as_bits(array, "memory").format.bits
+        if array.ndim > 1 and array.shape[-1] * item_bits != length * bits:
+            held = f"{array.shape[-1] * item_bits // bits} {'packed ' * (item_bits > bits)}elements"
+            warn(LintWarning, f"{what}: the default stride is {length}, but the array's rows have {held}.")
     elif check_int("stride", stride, 0, 2**32 - 1) * bits % (8 * _STRIDE_BYTES) and stride != length:
         raise Fault(
             f"{what}: a stride of {stride} elements is misaligned. "

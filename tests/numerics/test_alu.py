@@ -199,6 +199,7 @@ def test_comparisons(type):
         ("cvt.s32.s8", (0x80,), 0xFFFFFF80),
         ("fma.rn.f16x2", (0x3C013C00, 0x3C014000, 0xBC023C00), 0x00104200),
         ("fma.rn.relu.bf16", (0xBF80, 0x3F80, 0), 0),
+        ("fma.rn.f32.bf16", (0x4000, 0x4040, 0x3F800000), 0x40E00000),
         ("add.ftz.f16", (0x8001, 0x8001), 0x8000),
         ("mul.ftz.f32", (0x80800000, 0x3F000000), 0x80000000),
         ("add.sat.f32", (0x7FC00000, 0), 0),

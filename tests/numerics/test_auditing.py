@@ -62,7 +62,7 @@ def test_values_go_in_and_options_reach_the_reference():
         (np.float16, "f64", {}, r"at most 2\^32"),
         (np.float16, "s8", {"inputs": range(300)}, "range of s8"),
         (np.float16, "s8", {"saturate": True}, "no option 'saturate'"),
-        (np.float32, "s8", {}, "result is f32"),
+        (np.float32, "s8", {}, "result is float32"),
         (lambda x: np.float16(0), "s8", {}, "one result per input"),
         ("f", "s8", {}, "Pass a function"),
     ],
@@ -70,3 +70,11 @@ def test_values_go_in_and_options_reach_the_reference():
 def test_bad_input_names_the_fix(function, source, options, message):
     with pytest.raises(InvalidInput, match=message):
         hwsim.audit(function, source, "f16", **options)
+
+
+def test_bits_that_the_target_lacks_are_ignored():
+    wide = hwsim.audit(
+        lambda u: unguarded(u.astype(np.uint64)), "f32", "bf16", bits=True, inputs=range(0xFFFF8000, 2**32)
+    )
+    assert [(failure.outcome, failure.count) for failure in wide.failures] == [("zero", 0x8000)]
+    assert hwsim.audit(lambda u: u + 0x1000, "f32", "tf32", "rna", bits=True, inputs=range(0x3F800000, 0x3F810000))

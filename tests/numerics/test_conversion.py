@@ -135,6 +135,7 @@ def test_the_fast_paths_equal_the_definition(target):
         (0x00000001, "f32", "s32", {"rounding": "rpi", "ftz": True}, 0),
         (0xFF800000, "f32", "f16", {"satfinite": True}, 0xFBFF),
         (0xFFC00000, "f32", "f16", {"sat": True}, 0),
+        (0x7FC00000, "f32", "e2m1", {"sat": True}, 0),
         (0x40000000, "f32", "f32", {"sat": True}, 0x3F800000),
         (0xBF800000, "f32", "bf16", {"relu": True}, 0),
         (0xFFC00000, "f32", "e4m3", {"relu": True}, 0x7F),
@@ -190,7 +191,13 @@ def test_bad_input_names_the_fix(target, options, message):
         hwsim.convert(np.ones(3, np.float32), target, **options)
 
 
+def test_a_list_that_numpy_would_round_is_refused():
+    with pytest.raises(InvalidInput, match="no one type"):
+        hwsim.convert([2**63 + 1, 1], "u64")
+
+
 def test_pack_and_unpack():
+    assert hwsim.unpack(b"\x00\x3c", "f16").tolist() == [1]
     assert hwsim.pack(values([1, 0xF, 3], "s4")).tolist() == [0xF1, 0x03]
     assert hwsim.pack(values([0x3F, 1], "e3m2"), "u16").tolist() == [0x013F]
     for type, word in product(["b1", "s4", "e2m1", "e2m3", "bf16"], ["u16", "u32", "u64"]):

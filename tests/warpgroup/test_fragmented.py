@@ -29,6 +29,7 @@ def test_operators_equal_numpys(layout, type):
     assert_same_bits((-x_fragment).to_numpy(), -x)
     assert_same_bits(x_fragment.max(y_fragment).to_numpy(), np.maximum(x, y))
     assert_same_bits((x_fragment < y_fragment).select(x_fragment, 1).to_numpy(), np.where(x < y, x, np.ones_like(x)))
+    assert_same_bits((~(x_fragment < y_fragment) & (x_fragment != 1)).to_numpy(), ~(x < y) & (x != 1))
     if "f" not in type:
         assert_same_bits((x_fragment % y_fragment).to_numpy(), np.fmod(x, y))
 
@@ -175,6 +176,10 @@ def test_a_cast_accumulator_feeds_wgmma_only_at_16_bits():
         (lambda: load(X).astype("s8") + 300, InvalidInput, "cannot hold"),
         (lambda: load(X).astype("f16").exp(approx=True), InvalidInput, "f32"),
         (lambda: load(X)[:, 4:12], InvalidInput, "multiples of 8"),
+        (lambda: load(X).assign(load(X, "strided")), InvalidInput, "another layout"),
+        (lambda: load(X).store_untiled(SharedMemory()), InvalidInput, "address="),
+        (lambda: load(X).store_tiled(SharedMemory(), 128, operand="b"), InvalidInput, "MN-major"),
+        (lambda: load(X).astype("s8").astype(bool), InvalidInput, "Compare with 0"),
         (lambda: load(X)[0], InvalidInput, "slices"),
         (lambda: load(X).reshape((64, 64)), InvalidInput, "splat or strided"),
         (lambda: load(X).reduce(operator.sub), InvalidInput, "commutative"),

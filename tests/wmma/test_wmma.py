@@ -12,7 +12,7 @@ A, B = random_matrix(0, (16, 16), "f16"), random_matrix(1, (16, 16), "f16")
 
 
 def multiply(op, a, b, c):
-    a, b = (x if order == "row" else x.T for x, order in zip((a, b), op.form.orders, strict=True))
+    a, b = (x if order == "row" else x.T.copy() for x, order in zip((a, b), op.form.orders, strict=True))
     fragments = (wmma.load(op, x, operand=name) for name, x in zip("abc", (a, b, c), strict=True))
     d = np.zeros((op.m, op.n), op.format("d").dtype)
     wmma.store(wmma.mma(op, *fragments), d)
@@ -64,7 +64,7 @@ def test_only_the_first_copy_of_an_f16_element_is_read():
     a = wmma.load(LOAD_A, A)
     assert_same_bits(a.x[:, 8:], a.x[:, :8])
     a.x[:, 8:] = np.nan
-    a.x[:, :8] *= 2
+    a.x *= 2
     assert_same_bits(
         wmma.mma(F16, a, wmma.load(F16, B, operand="b"), wmma.fill(F16)).to_numpy(), hwsim.matmul(2 * A, B)
     )
@@ -85,6 +85,13 @@ def test_offsets_strides_and_orders():
     assert wmma.load("wmma.load.a.sync.aligned.row.m8n8k32.u4", packed).to_numpy()[1, :4].tolist() == [0, 1, 1, 1]
 
 
+def test_a_view_of_just_the_matrix_needs_no_stride():
+    assert_same_bits(wmma.load(LOAD_A, np.hstack([B, A])[:, 16:]).to_numpy(), A)
+    assert_same_bits(wmma.load(LOAD_A.replace("row", "col"), np.asfortranarray(A)).to_numpy(), A)
+    with pytest.warns(LintWarning, match="64 packed elements"):
+        wmma.load("wmma.load.a.sync.aligned.row.m8n8k32.u4", np.ones((8, 32), np.uint8))
+
+
 def test_overlapping_rows_are_legal_with_a_warning():
     signal = np.arange(136, dtype=np.float16)
     with pytest.warns(LintWarning, match="overlap"):
@@ -101,6 +108,7 @@ def test_overlapping_rows_are_legal_with_a_warning():
         (lambda: wmma.load(LOAD_A, A, stride=24), Fault, "outside the 512 bytes"),
         (lambda: wmma.load(LOAD_A, A.astype(np.float32)), InvalidInput, "must be f16"),
         (lambda: wmma.load(LOAD_A, A, order="col"), InvalidInput, "'row'"),
+        (lambda: wmma.load(LOAD_A, np.zeros((32, 64), np.float16)[:, 16:], stride=64), InvalidInput, "gaps"),
         (lambda: wmma.load(F16, A), InvalidInput, "operand"),
         (lambda: wmma.fill(F16, 0.1), InvalidInput, "exactly"),
         (lambda: wmma.mma(F16, *[wmma.load(LOAD_A, A)] * 3), InvalidInput, "b is m16n16k16 f16 A .row"),

@@ -168,7 +168,7 @@ def _convert(typer: Any, source: Any, lane: Any) -> Any:
     """The same values in `lane`s. Floats are cut toward zero, and must fit; integers wrap."""
     vector = VectorType(lane.instance_type)
     if source.is_float:
-        name = "fpext" if vector.is_float else "fptosi"
+        name = "fptosi" if not vector.is_float else "fpext" if vector.bits > source.bits else "fptrunc"
     else:
         name = "sitofp" if vector.is_float else "sext" if vector.bits > source.bits else "trunc"
     return vector(source, lane), lambda context, builder, _, x: getattr(builder, name)(x[0], vector.llvm)

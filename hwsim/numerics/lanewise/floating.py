@@ -9,7 +9,8 @@ import numpy as np
 from hwsim.errors import AssumedWarning, warn
 from hwsim.numerics import floats, ieee
 from hwsim.numerics.arrays import Array, BitArray
-from hwsim.numerics.lanewise.table import Form, define
+from hwsim.numerics.formats import F32
+from hwsim.numerics.lanewise.table import Form, define, leave_open
 
 _ROUND, _HALF, _BRAIN = "rn|rz|rm|rp", "f16|f16x2", "bf16|bf16x2"
 _OUT_OF_BOUNDS_NAN = 0x7FF7  # what a tensor copy fills with, as warplens measured it on B200
@@ -67,6 +68,18 @@ def _fma(form: Form, a: Array, b: Array, c: Array) -> Array:
         warn(AssumedWarning, "This assumes that the NaN which .oob looks for is 0x7FF7.")
         return np.where(filled, 0, result)
     return result
+
+
+@define("t d -> d", f"add|sub [{_ROUND}] [sat] f32 f16|bf16")
+@define("t t d -> d", f"fma {_ROUND} [sat] f32 f16|bf16")
+def _mixed(form: Form, *operands: Array) -> Array:
+    """sm_100's forms that widen all but their last operand."""
+    widened = [floats.reformat(form.bits(operand), F32).codes for operand in operands[:-1]]
+    in_f32 = Form(form.mnemonic, form.modifiers, form.types[:1])
+    return np.asarray((_fma if form.mnemonic == "fma" else _binary)(in_f32, *widened, operands[-1]))
+
+
+leave_open("it has three inputs. Use abs, and the form with two inputs twice.", "min|max [ftz] [NaN] abs f32")
 
 
 @define("t -> t", f"rcp|sqrt {_ROUND} [ftz] f32", f"rcp|sqrt {_ROUND} f64")

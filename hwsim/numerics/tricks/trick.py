@@ -113,7 +113,7 @@ class Trick:
 
     def __str__(self) -> str:
         def spans(ranges: tuple[range, ...]) -> str:
-            return ", ".join(self.source.hex(r[0]) + f"..{self.source.hex(r[-1])}" * (len(r) > 1) for r in ranges)
+            return ", ".join(map(self.source.span, ranges))
 
         lines = [f"{self.name} ({self.users})", self.idea, *(f"    {line}" for line in str(self.program).splitlines())]
         less = f", less {self.offset}" * bool(self.offset)
@@ -136,8 +136,4 @@ class Trick:
 
 
 def _shown(values: Array, format: Format) -> list[str]:
-    codes = values.view(format.code_dtype)
-    return [
-        f"{format.hex(code)} ({value:.9g})"
-        for code, value in zip(codes, floats.to_float64(BitArray(codes, format)), strict=True)
-    ]
+    return [floats.describe(code, format) for code in values.view(format.code_dtype)]

@@ -1,0 +1,39 @@
+"""VNNI packing, which AMX's B needs: each 32-bit word holds neighbouring k of one column.
+
+For int8, `B[k, n]` is in row k // 4 at byte 4 n + k % 4. For 16-bit types the groups are pairs.
+"""
+
+from __future__ import annotations
+
+from hwsim.errors import InvalidInput
+from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits
+
+
+def vnni_pack(b: ArrayLike) -> Array:
+    """(K, N) as (K / g, N g), where g elements fill 32 bits. K is padded with zeros to a multiple of g."""
+    bits, group = _read(b)
+    *outer, k, n = (padded := bits.padded(-2, group)).shape
+    return (
+        padded.to_numpy()
+        .reshape(*outer, k // group, group, n)
+        .swapaxes(-1, -2)
+        .copy()
+        .reshape(*outer, k // group, n * group)
+    )
+
+
+def vnni_unpack(packed: ArrayLike) -> Array:
+    """The inverse of `vnni_pack`, with any padding kept."""
+    bits, group = _read(packed)
+    *outer, rows, length = bits.shape
+    if length % group:
+        raise InvalidInput(f"Rows of {length} {bits.format} elements are not whole words. Pass a multiple of {group}.")
+    n = length // group
+    return bits.to_numpy().reshape(*outer, rows, n, group).swapaxes(-1, -2).copy().reshape(*outer, rows * group, n)
+
+
+def _read(matrix: ArrayLike) -> tuple[BitArray, int]:
+    bits = as_bits(matrix, "b")
+    if len(bits.shape) < 2 or bits.format.bits not in (8, 16, 32):
+        raise InvalidInput(f"b is {bits.format} of shape {bits.shape}. Pass a matrix of an 8-, 16- or 32-bit type.")
+    return bits, 32 // bits.format.bits
