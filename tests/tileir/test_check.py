@@ -91,7 +91,7 @@ TENTH = "(Broadcast (FloatImm 16 0.1) 8)"
     [
         (bop("Add", bop("Add", X, Y), Z), bop("Add", X, bop("Add", Y, Z)), True, True),
         (bop("Add", bop("Add", X, TENTH), Y), bop("Add", X, bop("Add", TENTH, Y)), True, False),
-        (bop("Add", bop("Add", X, TENTH), Y), bop("Add", X, Y), False, False),
+        (*(bop("Add", bop("Add", X, TENTH), TENTH.replace("0.1", end)) for end in ("7", "7.25")), False, False),
         (X, f"(Cast (Float 16 8) (Cast (BFloat 16 8) {X}))", False, True),
         (var("i"), bop("Max", var("i"), i32(0)), False, True),
         (load("x", "Int 8", 4, var("i")), load("x", "Int 8", 4, bop("Mod", var("i"), i32(16))), False, True),
