@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from hwsim.errors import InvalidInput, check_int
+from hwsim.errors import InvalidInput, check_int, check_ints, check_type
 from hwsim.isa.intel import DWORD_BYTES, ROW_BYTES
 from hwsim.memory import Memory
 from hwsim.numerics.arrays import ArrayLike
@@ -39,12 +39,22 @@ class TileConfig:
     def __post_init__(self) -> None:
         for name, most in (("rows", 0xFF), ("colsb", 0xFFFF)):
             given = getattr(self, name)
-            if not hasattr(given, "__len__") or isinstance(given, dict) or len(given) > TILES:
+            if (
+                not hasattr(given, "__len__")
+                or isinstance(given, dict)
+                or not getattr(given, "ndim", 1)
+                or len(given) > TILES
+            ):
                 raise InvalidInput(f"{name} is {given!r:.80}. Pass a list with one number for each tile, up to 8.")
             sizes = [check_int(f"{name}[{tile}]", size, 0, most) for tile, size in enumerate(given)]
             object.__setattr__(self, name, (*sizes, *[0] * (TILES - len(sizes))))
         for name in ("palette", "start_row"):
             object.__setattr__(self, name, check_int(name, getattr(self, name), 0, 0xFF))
+        for entry in check_type("reserved", self.reserved, tuple, "TileConfig.decode(image)"):
+            offset, value = check_ints("An entry of reserved", entry, 2, 0)
+            check_int("A reserved byte", value, 0, 0xFF)
+            if offset not in _RESERVED:
+                raise InvalidInput(f"Byte {offset} is not reserved. Set it through its own field.")
 
     @classmethod
     def decode(cls, image: bytes | ArrayLike) -> TileConfig:

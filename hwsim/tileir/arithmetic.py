@@ -15,12 +15,29 @@ from hwsim.numerics.formats import B1, F64, FloatFormat, Format, IntFormat
 _COMPARE = {name.upper(): getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _WRAPPING = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
 
+Step = tuple[str, FloatFormat]
+"""A "sum" or a "product", and its format."""
+
 
 class Arithmetic:
-    """`slack` bounds how far rounding may have moved the sums and products so far; it is 0 while all are exact."""
+    """Runs operators, and notes which float sums and products it did, and which of them were not exact."""
 
     def __init__(self) -> None:
-        self.slack = 0.0
+        self.performed: set[Step] = set()
+        self.rounded: set[Step] = set()
+        self._error = 0.0
+
+    def take_error(self) -> float:
+        """The most that rounding moved a finite lane since the last call."""
+        error, self._error = self._error, 0.0
+        return error
+
+    def rounds_coarser_than(self, other: Arithmetic) -> bool:
+        """Whether a sum or product was rounded here in a format that holds less than those `other` does them in."""
+        return any(
+            not any(kind == done and _holds(format, theirs) for done, theirs in other.performed)
+            for kind, format in self.rounded
+        )
 
     def binary(self, op: str, a: BitArray, b: BitArray) -> BitArray:
         if op in _COMPARE:
@@ -29,15 +46,22 @@ class Arithmetic:
             return a.with_codes(np.where((numbers(a) < numbers(b)) == (op in ("Min", "And")), a.codes, b.codes))
         if isinstance(a.format, IntFormat):
             return a.with_codes(_integer(op, a.to_numpy(), b.to_numpy(), a.format).view(a.format.code_dtype))
+        assert isinstance(a.format, FloatFormat)
+        step = "sum" if op in ("Add", "Sub") else "product", a.format
+        self.performed.add(step)
         if op == "Div":
             return ieee.divide(a, b)
         if op == "Mod":
             floor = a.with_codes(Conversion(a.format, a.format, "rmi")(ieee.divide(a, b).codes))
             return self.binary("Sub", a, self.binary("Mul", b, floor))
-        result = ieee.multiply(a, b) if op == "Mul" else ieee.add(a, _negated(b) if op == "Sub" else b)
+        operation, other = ieee.multiply if op == "Mul" else ieee.add, _negated(b) if op == "Sub" else b
+        result = operation(a, other)
         with np.errstate(all="ignore"):
-            ideal = _WRAPPING[op](numbers(a), numbers(b))
-            self.slack += float(np.abs(numbers(result) - ideal)[np.isfinite(ideal)].max(initial=0))
+            if a.format is F64:  # there is no wider type to compare with
+                error = numbers(operation(a, other, "rp")) - numbers(operation(a, other, "rm"))
+            else:
+                error = np.abs(numbers(result) - _WRAPPING[op](numbers(a), numbers(b)))
+        self._note(step, error)
         return result
 
     def reduce(self, op: str, values: BitArray, lanes: int) -> BitArray:
@@ -58,7 +82,14 @@ class Arithmetic:
             sizes = np.where(np.isfinite(terms), np.abs(terms), 0)
             last_place = np.ldexp(1.0, np.frexp(sizes.sum(axis=-1, keepdims=True))[1] - format.fraction_bits - 1)
             inexact = (sizes % last_place != 0).any(axis=-1, keepdims=True)
-        self.slack += terms.shape[-1] * float(last_place[inexact].max(initial=0))
+        self._note(("sum", format), terms.shape[-1] * last_place[inexact])
+
+    def _note(self, step: Step, errors: Array) -> None:
+        """An overflow is inexact, but excuses no difference."""
+        self.performed.add(step)
+        if (errors > 0).any():
+            self.rounded.add(step)
+            self._error += float(errors[np.isfinite(errors)].max(initial=0))
 
 
 def numbers(bits: BitArray) -> Array:
@@ -78,6 +109,10 @@ def constant(value: float, format: Format) -> BitArray:
     if isinstance(format, IntFormat):
         return BitArray(np.array([int(value) % (1 << format.bits)], format.code_dtype), format)
     return cast(BitArray(np.array([value], np.float64).view(np.uint64), F64), format)
+
+
+def _holds(wide: FloatFormat, narrow: FloatFormat) -> bool:
+    return wide.fraction_bits >= narrow.fraction_bits and wide.exponent_bits >= narrow.exponent_bits
 
 
 def _negated(bits: BitArray) -> BitArray:

@@ -23,6 +23,7 @@ class Buffer:
     def __init__(self, name: str, initial: BitArray, supply: Supply | None = None, *, defined: bool = True) -> None:
         self.name, self.format, self.codes = name, initial.format, initial.codes.flatten()
         self.reads, self.writes = np.zeros((2, self.codes.size), bool)
+        self.drift = 0.0
         self._supply, self._defined = supply, defined
 
     def read(self, indices: Array) -> BitArray:
@@ -44,13 +45,15 @@ class Buffer:
         if not indices.size:
             return
         low, high, size = int(indices.min()), int(indices.max()), self.codes.size
-        if low < 0 or high >= (size if self._supply is None else MAX_ELEMENTS):
+        if low < 0:
+            raise Fault(f"{self.name}[{low}] is {verb}, before the buffer's start. Keep the index at 0 or more.")
+        if high >= (size if self._supply is None else MAX_ELEMENTS):
             extent = (
                 f"its {size} elements"
                 if self._supply is None
                 else f"the {MAX_ELEMENTS} elements that a buffer may have"
             )
-            raise Fault(f"{self.name}[{low if low < 0 else high}] is {verb}, outside {extent}. Check the index.")
+            raise Fault(f"{self.name}[{high}] is {verb}, outside {extent}. Check the index.")
         if high >= size and self._supply is not None:
             self.codes = np.concatenate([self.codes, self._supply(high + 1)[size : high + 1]])
             self.reads, self.writes = (np.pad(marks, (0, high + 1 - size)) for marks in (self.reads, self.writes))

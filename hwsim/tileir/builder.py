@@ -50,14 +50,7 @@ _ENUMS = {
 }
 _TYPES = {"Handle": "int", "UIntOrInt": "bool int int", **dict.fromkeys(("Int", "UInt", "Float", "BFloat"), "int int")}
 _VARIABLES = {"V": "string", "ExprVar": "location term"}
-_PART_HEADS = {
-    None,
-    "vec-of",
-    "vec-empty",
-    *_TYPES,
-    *_VARIABLES,
-    *(name for names in _ENUMS.values() for name in names),
-}
+_PART_HEADS = {"vec-of", "vec-empty", *_TYPES, *_VARIABLES, *(name for names in _ENUMS.values() for name in names)}
 _LITERALS = {
     "int": (r"[+-]?[0-9]{1,20}", int),
     "float": (r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|inf|NaN|nan)", float),
@@ -79,6 +72,7 @@ class Builder:
         self.definitions: dict[str, Sexpr] = {}
         """Its other names: of types, numbers and the like."""
         self.referenced: set[str] = set()
+        self._first_names: dict[str, str] = {}
         self._scope: dict[str, Node] = {}
         self._shared: dict[Sexpr, Node] = {}
         self._total_lanes = 0
@@ -87,7 +81,7 @@ class Builder:
         if form in self._shared:
             return self._shared[form]
         if form.atom in self.built:
-            self.referenced.add(form.atom)
+            self.referenced.add(self._first_names.get(form.atom, form.atom))
             return self.built[form.atom]
         if form.head == "Computed":
             raise Unsupported(str(form.malformed("(Computed) is a placeholder with no value. Extract a whole term.")))
@@ -103,7 +97,13 @@ class Builder:
     def define(self, name: str, value: Sexpr) -> Walk[None]:
         """egglog's `let`."""
         value = self.definitions.get(value.atom or "", value)
-        if value.atom in self.built or value.head not in _PART_HEADS:
+        if value.atom in self.built:
+            self.built[name], self._first_names[name] = (
+                self.built[value.atom],
+                self._first_names.get(value.atom, value.atom),
+            )
+            return
+        if value.items and value.head not in _PART_HEADS:
             self.built[name] = yield self.term(value)
             return
         # A part is read anew at each use. The terms in it are built now, once, so they can use only earlier names.
@@ -183,7 +183,7 @@ class Builder:
             raise form.malformed(f"Let has {len(form.items) - 1} arguments. Write (Let string term term).")
         name, value = (yield self._argument("string", form.items[1])), (yield self._argument("term", form.items[2]))
         outer, self._scope = self._scope, {**self._scope, name: value}
-        body = yield self._argument("term", form.items[3])
+        body = yield self.term(form.items[3])
         self._scope = outer
         return self._node(form, "Let", body.type, (value, body), None)
 
@@ -224,6 +224,9 @@ class Builder:
             index.type.is_integer and index.type.lanes == type.lanes,
             f"{type} needs an integer index in each lane, not {index.type}",
         )
+        if variable.op == "V" and (bound := self._scope.get(variable.detail)):
+            _require(form, bound.type == HANDLE, f"{variable.detail!r} is bound to {bound.type}, which is no buffer")
+            variable = bound
         self.use_buffer(variable, _format(form, type), form)
         return variable, index
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from hwsim.errors import AssumedWarning, Fault, check_int
+from hwsim.errors import AssumedWarning, Fault, check_int, unknown_name
 from hwsim.isa.chips import DEFAULT_ARCH
 from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.formats import FloatFormat
 from hwsim.tileir.arithmetic import constant, numbers
 from hwsim.tileir.evaluator import Run, named
-from hwsim.tileir.inputs import LEVELS, Generator, Inputs, special_codes
-from hwsim.tileir.nodes import HANDLE, STATEMENT
+from hwsim.tileir.inputs import LEVELS, WIDE_LEVELS, Generator, Inputs, Level, special_codes
 from hwsim.tileir.program import Program, Source, parse
 from hwsim.tileir.sexpr import IllTyped
 from hwsim.tileir.verdict import Counterexample, Verdict
@@ -33,6 +32,7 @@ def check(
     trials: int = 30,
     seed: int = 0,
     arch: str = DEFAULT_ARCH,
+    scratch: Collection[str] = (),
 ) -> Verdict:
     """Compare the values and final buffers of two terms, or two lists of terms, on generated inputs.
 
@@ -43,6 +43,7 @@ def check(
     Args:
         buffers: Pins a buffer to an array, or to a number of elements.
         variables: Pins free variables to values.
+        scratch: Buffers whose final contents do not count.
     """
     original, trials = parse(before), check_int("trials", trials, 1)
     try:
@@ -51,8 +52,14 @@ def check(
     except IllTyped as error:
         return Verdict(error=error)
     generator = Generator(both, named("buffers", buffers), named("variables", variables), check_int("seed", seed, 0))
+    scratch = [scratch] if isinstance(scratch, str) else list(scratch)
+    for name in scratch:
+        if name not in both.buffers:
+            raise unknown_name("buffer", name, both.buffers)
     with warnings.catch_warnings(action="ignore", category=AssumedWarning):  # they concern NaN bits, which do not count
-        return _Search(original, rewritten, generator, arch).run(trials)
+        verdict = _Search(original, rewritten, generator, arch, scratch).run(trials)
+    verdict.notes += tuple(f"neither side uses the pinned {name!r}" for name in generator.unused_pins)
+    return verdict
 
 
 @dataclass(frozen=True)
@@ -68,13 +75,14 @@ class _Outcome:
 
     @property
     def exact(self) -> bool:
-        return not self.before.arithmetic.slack and not (self.after and self.after.arithmetic.slack)
+        return _compare_exactly(self.before, self.after)
 
 
 class _Search:
-    def __init__(self, before: Program, after: Program, generator: Generator, arch: str) -> None:
+    def __init__(self, before: Program, after: Program, generator: Generator, arch: str, scratch: list[str]) -> None:
         self.before, self.after, self.generator, self.arch = before, after, generator, arch
-        self.levels = list(range(len(LEVELS)))  # those that have not proved inexact
+        self.compared = [name for name in generator.program.buffers if name not in scratch]
+        self.levels = list(LEVELS)  # those that have not proved inexact
 
     def run(self, trials: int) -> Verdict:
         verdict = Verdict()
@@ -87,11 +95,23 @@ class _Search:
                 for name, indices in _extra_reads(outcome.before, outcome.after):
                     verdict.extra_reads.setdefault(name, indices)
             if outcome.difference:
-                outcome = self._shrink(outcome)
-                verdict.counterexample, verdict.error = _counterexample(outcome), outcome.error
-                return verdict
+                return self._refuted(verdict, outcome)
             passed = [*passed, outcome][:3]
+        for level in WIDE_LEVELS * 2:
+            wide = self._differing(self.generator.draw(level))
+            if wide is not None and wide.exact and not wide.error:  # Halide lets a rewrite assume no overflow
+                return self._refuted(verdict, wide)
         verdict.special_counterexample = self._with_special_values(passed)
+        return verdict
+
+    def _refuted(self, verdict: Verdict, outcome: _Outcome) -> Verdict:
+        outcome = self._shrink(outcome)
+        verdict.counterexample, verdict.error = _counterexample(outcome), outcome.error
+        verdict.notes += tuple(
+            f"only after uses {name!r}. If its contents do not matter, pass scratch=[{name!r}]"
+            for name in self.compared
+            if name not in self.before.buffers and (outcome.difference or "").startswith(f"{name}[")
+        )
         return verdict
 
     def _trial(self, number: int) -> _Outcome:
@@ -108,13 +128,13 @@ class _Search:
                 return outcome
             self.levels.remove(level)
             # If no level is exact, ordinary values say more than nearly all zeros.
-            if self.levels == [len(LEVELS) - 1] and not self._is_exact_at(self.levels[0], outcome):
-                self.levels = [2]
+            if self.levels == [LEVELS[-1]] and not self._is_exact_at(self.levels[0], outcome):
+                self.levels = [LEVELS[2]]
         raise type(first_fault or Fault())(
             f"before faults on all inputs tried. {first_fault} Or pin buffers= or variables=."
         )
 
-    def _is_exact_at(self, level: int, outcome: _Outcome) -> bool:
+    def _is_exact_at(self, level: Level, outcome: _Outcome) -> bool:
         try:
             return self._compare(replace(outcome.inputs, level=level)).exact
         except Fault:
@@ -133,7 +153,7 @@ class _Search:
         for run in (before, after):
             for name, buffer in run.buffers.items():
                 buffer.reach(np.arange(sizes[name])[-1:], "read")
-        return _Outcome(inputs, before, after, sizes, _first_difference(before, after))
+        return _Outcome(inputs, before, after, sizes, _first_difference(before, after, self.compared))
 
     def _with_special_values(self, passed: list[_Outcome]) -> Counterexample | None:
         """Plant one infinity or NaN at a time: first where only `after` reads, then anywhere that is read."""
@@ -197,9 +217,7 @@ class _Search:
 def _merged(before: Program, after: Program) -> Program:
     """A program with the buffers and variables of both, once their types are known to agree."""
     form = after.terms[0].form
-    results = [
-        [str(term.type) for term in side.terms if term.type not in (STATEMENT, HANDLE)] for side in (before, after)
-    ]
+    results = [[str(term.type) for term in side.terms if term.gives_value] for side in (before, after)]
     if results[0] != results[1]:
         gives = [", ".join(types[:8]) or "no value" for types in results]
         raise form.ill_typed(f"before gives {gives[0]}, but after gives {gives[1]}.")
@@ -212,22 +230,29 @@ def _merged(before: Program, after: Program) -> Program:
     )
 
 
-def _first_difference(before: Run, after: Run) -> str | None:
-    slack = 2 * (before.arithmetic.slack + after.arithmetic.slack)
-    several = len(before.values) > 1
+def _compare_exactly(before: Run, after: Run | None) -> bool:
+    """A rewrite may reorder sums and products, and so round elsewhere. It may not do them in a narrower type."""
+    if before.arithmetic.rounded:
+        return False
+    return after is None or not after.arithmetic.rounded or after.arithmetic.rounds_coarser_than(before.arithmetic)
+
+
+def _first_difference(before: Run, after: Run, names: list[str]) -> str | None:
+    exact, several = _compare_exactly(before, after), len(before.values) > 1
     places = [
-        (f"value {i}, " * several + "lane {}", x, y)
+        (f"value {i}, " * several + "lane {}", x, y, before.drifts[i] + after.drifts[i])
         for i, (x, y) in enumerate(zip(before.values, after.values, strict=True))
     ]
-    for name, buffer in before.buffers.items():
-        left, right = (BitArray(each.codes, each.format) for each in (buffer, after.buffers[name]))
-        places.append((name.replace("{", "{{").replace("}", "}}") + "[{}]", left, right))
-    for label, left, right in places:
+    for name in names:
+        pair = before.buffers[name], after.buffers[name]
+        left, right = (BitArray(each.codes, each.format) for each in pair)
+        places.append((name.replace("{", "{{").replace("}", "}}") + "[{}]", left, right, pair[0].drift + pair[1].drift))
+    for label, left, right, drift in places:
         x, y = numbers(left), numbers(right)
         differ = (x != y) & ((x == x) | (y == y))
-        if slack and isinstance(left.format, FloatFormat):
-            with np.errstate(invalid="ignore"):
-                differ &= ~(np.abs(x - y) <= slack + np.minimum(np.abs(x), np.abs(y)) * 2.0**-left.format.fraction_bits)
+        if drift and not exact and isinstance(left.format, FloatFormat):
+            with np.errstate(all="ignore"):
+                differ &= ~(np.abs(x - y) <= drift) | np.isinf(x) | np.isinf(y)
         if differ.any():
             at = int(differ.argmax())
             return f"{label.format(at)} is {x[at]} before and {y[at]} after"

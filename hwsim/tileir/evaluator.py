@@ -14,8 +14,9 @@ from hwsim.numerics.arrays import Array, ArrayLike, BitArray
 from hwsim.numerics.formats import FORMATS
 from hwsim.tileir.arithmetic import Arithmetic, cast, constant, numbers
 from hwsim.tileir.buffers import Buffer, read_values
+from hwsim.tileir.drift import inherited_drift
 from hwsim.tileir.intrinsics import Intrinsics, vector
-from hwsim.tileir.nodes import FRESH_BUFFER, HANDLE, STATEMENT, Node
+from hwsim.tileir.nodes import FRESH_BUFFER, Node
 from hwsim.tileir.program import Program, Source, parse
 from hwsim.tileir.sexpr import Walk, drive
 from hwsim.tileir.signatures import is_scalar_parameter, stored_format
@@ -83,6 +84,11 @@ def read_variables(program: Program, given: Mapping[str, ArrayLike]) -> dict[str
     return values
 
 
+def _gpu(arch: str) -> str:
+    """The tile intrinsics always run on AMX, so naming it leaves the choice of GPU open."""
+    return DEFAULT_ARCH if str(arch).lower() == "amx" else chip_of(arch).name
+
+
 class Run:
     """One execution, which changes the buffers that it is given."""
 
@@ -91,15 +97,18 @@ class Run:
     ) -> None:
         self.buffers, self.variables = buffers, variables
         self.arithmetic = Arithmetic()
-        self._intrinsics = Intrinsics(self.arithmetic, chip_of(arch).name)
+        self._intrinsics = Intrinsics(self.arithmetic, _gpu(arch))
         self._fresh: list[Buffer] = []
         self.notes = self._intrinsics.notes
         self.values: list[BitArray] = []
+        self.drifts: list[float] = []
+        self._drifts: dict[Node, float] = {}
         for term in program.terms:
             self._known: dict[Node, Any] = {}  # a shared node is evaluated once per term
             value = vector(drive(self._walk(term)))
-            if term.type not in (STATEMENT, HANDLE):
+            if term.gives_value:
                 self.values.append(value)
+                self.drifts.append(self._drifts[term])
 
     def _walk(self, node: Node) -> Walk[Any]:
         if node not in self._known:
@@ -116,6 +125,10 @@ class Run:
                 self._known[node] = self._fresh.pop() if fills_itself else self._apply(node, operands)
             except Fault as fault:
                 raise type(fault)(str(node.form.malformed(str(fault)))) from None
+            drifts = [self._drifts[child] for child in node.children]
+            self._drifts[node] = self.arithmetic.take_error() + inherited_drift(
+                node, operands, drifts, self._known[node]
+            )
         return self._known[node]
 
     def _apply(self, node: Node, operands: list[Any]) -> Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,22 @@ from hwsim.tileir.evaluator import read_variables
 from hwsim.tileir.limits import MAX_ELEMENTS
 from hwsim.tileir.program import Program
 
-# Floats are whole numbers up to a size, of which a share is not zero. Later levels keep longer sums exact.
-LEVELS = ((2000, 1.0), (30, 1.0), (4, 1.0), (1, 0.6), (1, 0.1))
+
+class Level(NamedTuple):
+    """Whole numbers up to `most` (None: as many bits as the type holds), of which a `share` is not zero.
+
+    Floats are then multiplied by a power of two: `scale` is its exponent, as a part of the type's largest.
+    """
+
+    most: int | None
+    share: float = 1.0
+    scale: float = 0.0
+
+
+LEVELS = (Level(2000), Level(30), Level(4), Level(1, 0.6), Level(1, 0.1))
+"""Later ones keep longer sums exact."""
+WIDE_LEVELS = (Level(30, scale=-0.03), Level(4, scale=-0.3), Level(4, scale=0.3), Level(30, scale=0.7), Level(None))
+"""Fractions, large values and full significands, which show a detour through a narrower type."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +44,7 @@ class Inputs:
     variables: dict[str, BitArray]
     fixed: frozenset[str]
     seed: int | None = None
-    level: int = 0
+    level: Level = LEVELS[0]
 
     def fresh_buffers(self) -> dict[str, Buffer]:
         """Buffers for one run. Every call gives the same contents."""
@@ -52,14 +67,7 @@ class Inputs:
         """The first codes of a buffer. Asking for more never changes the earlier ones."""
         if self.seed is None:
             return np.zeros(size, format.code_dtype)
-        value, chance = np.random.default_rng([self.seed, number]).random((size, 2)).T
-        most, share = LEVELS[self.level]
-        low, high = -most, most
-        if isinstance(format, IntFormat):  # the widest level has to reach a narrow type's overflow
-            most = 1 << min(format.bits, 16 if format.signed else 32) if self.level == 0 else most
-            low, high = max(format.min, -most), min(format.max, most)
-        whole = np.floor(low + value * (high - low + 1)).astype(np.int64) * (chance < share)
-        return cast(BitArray(whole.view(np.uint64), FORMATS["s64"]), format).codes
+        return _draw(np.random.default_rng([self.seed, number]), self.level, format, size).codes
 
     def made_explicit(self, sizes: Mapping[str, int]) -> Inputs:
         """The same inputs, with these many elements of each buffer written out, and zeros beyond."""
@@ -84,6 +92,8 @@ class Generator:
             if pins and known and not pins.keys() & known.keys():
                 raise unknown_name(what, next(iter(pins)), known)
         self.program, self.rng = program, np.random.default_rng(seed)
+        self.unused_pins = [*(buffers.keys() - program.buffers.keys()), *(variables.keys() - program.variables.keys())]
+        self.unused_pins.sort(key=str)
         self.pinned_variables = read_variables(program, variables)
         used = {name: pin for name, pin in buffers.items() if name in program.buffers}
         self.extents = {
@@ -100,10 +110,10 @@ class Generator:
         }
         self.pinned_buffers = {name: bits.with_codes(bits.codes.ravel()) for name, bits in arrays.items()}
 
-    def draw(self, level: int, *, plain: bool = False) -> Inputs:
+    def draw(self, level: Level, *, plain: bool = False) -> Inputs:
         """With `plain`, free variables are 0, which makes indices easy to read."""
         variables = {
-            name: self._variable(type.format, type.lanes, plain)
+            name: self._variable(type.format, type.lanes, level, plain)
             for name, type in self.program.variables.items()
             if type.format
         }
@@ -116,13 +126,29 @@ class Generator:
             inputs.buffers[name] = self.pinned_buffers.get(name, drawn)
         return inputs
 
-    def _variable(self, format: Format, lanes: int, plain: bool) -> BitArray:
+    def _variable(self, format: Format, lanes: int, level: Level, plain: bool) -> BitArray:
         """Mostly small and not negative, as offsets and strides are; sometimes negative or larger."""
+        if level in WIDE_LEVELS and (isinstance(format, FloatFormat) or not self.program.buffers):
+            return _draw(self.rng, level, format, lanes)
         low, high = ((0, 3), (0, 9), (0, 40), (0, 300), (-9, 9), (-130, 130))[self.rng.integers(6)]
         whole = self.rng.integers(low, high, lanes) * (not plain)
         if format.bits == 1:
             whole &= 1
         return cast(BitArray(whole.view(np.uint64), FORMATS["s64"]), format)
+
+
+def _draw(rng: np.random.Generator, level: Level, format: Format, size: int) -> BitArray:
+    value, chance = rng.random((size, 2)).T
+    most = level.most or (2 << format.fraction_bits if isinstance(format, FloatFormat) else 1 << min(format.bits, 62))
+    low, high = -most, most
+    if isinstance(format, IntFormat):  # the first level has to reach a narrow type's overflow
+        most = 1 << min(format.bits, 16 if format.signed else 32) if level == LEVELS[0] else most
+        low, high = max(format.min, -most), min(format.max, most)
+    whole = np.floor(low + value * (high - low + 1)) * (chance < level.share) + 0.0
+    if not isinstance(format, FloatFormat):
+        return cast(BitArray(whole.astype(np.int64).view(np.uint64), FORMATS["s64"]), format)
+    exponent = math.floor(level.scale * (2 ** (format.exponent_bits - 1) - 1))
+    return cast(BitArray(np.ldexp(whole, exponent).view(np.uint64), FORMATS["f64"]), format)
 
 
 def special_codes(format: Format) -> tuple[int, ...]:

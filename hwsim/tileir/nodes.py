@@ -59,3 +59,20 @@ class Node:
     def format(self) -> Format:
         assert self.type.format is not None
         return self.type.format
+
+    @property
+    def stores(self) -> bool:
+        return self.op == "Store" or (self.op == "Call" and "store" in self.detail)
+
+    @property
+    def gives_value(self) -> bool:
+        """A store intrinsic is typed Int32, but means nothing by it."""
+        return self.type.format is not None and not self.source.stores
+
+    @property
+    def source(self) -> Node:
+        """The node that computes this one's value, behind any names and moves."""
+        node = self
+        while node.op in ("Var", "Let", "Loc2Loc") and node.children:
+            node = node.children[-1]
+        return node

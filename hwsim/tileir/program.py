@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import difflib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -47,12 +48,14 @@ def parse(source: Source) -> Program:
         return source
     forms, builder = read(_text_of(source)), Builder()
     is_egglog = any(form.head == "let" for form in forms)
+    declared = {form.items[1].atom for form in forms if form.head in ("relation", "function") and form.items[1:]}
     terms: list[tuple[str | None, Node]] = []
     for form in forms:
         if form.head == "let":
-            if (name := _define(form, builder)) in builder.built:
+            name = _define(form, builder)
+            if name in builder.built and form.items[2].atom is None:  # a second name does not run a term again
                 terms.append((name, builder.built[name]))
-        elif form.head in TERM_HEADS or not is_egglog or form.head is None:
+        elif not is_egglog or _is_meant_as_term(form, declared):
             terms.append((None, drive(builder.term(form))))
     terms = [(name, node) for name, node in terms if name not in builder.referenced]
     if not terms:
@@ -60,6 +63,13 @@ def parse(source: Source) -> Program:
     return Program(
         tuple(node for _, node in terms), tuple(name for name, _ in terms), builder.buffers, builder.variables
     )
+
+
+def _is_meant_as_term(form: Sexpr, relations: set[str | None]) -> bool:
+    """Facts and commands have any name, but a near miss of a constructor is a typo that must not pass."""
+    if form.head is None or form.head in TERM_HEADS:
+        return True
+    return form.head not in relations and bool(difflib.get_close_matches(form.head[:40], TERM_HEADS, 1, 0.8))
 
 
 def _define(form: Sexpr, builder: Builder) -> str:

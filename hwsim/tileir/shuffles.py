@@ -11,7 +11,7 @@ from hwsim.tileir.limits import MAX_LANES
 
 def k_way_interleave(k: int, x: ArrayLike, rows: int) -> Array:
     """`x`, as `rows` row-major rows, with every k rows interleaved: flat VNNI order for k = 4 (int8) or 2 (bf16)."""
-    values, k, rows = as_numpy(x, "x"), check_int("k", k, 1), check_int("rows", rows, 1)
+    values, k, rows = as_numpy(x, "x"), check_int("k", k, 1), check_int("rows", rows, 1, MAX_LANES)
     if rows % k or values.size % rows:
         raise InvalidInput(
             f"{values.size} elements are not {rows} rows in groups of {k}. Pass the row count, a multiple of k."

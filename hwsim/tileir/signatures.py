@@ -100,7 +100,9 @@ def _check_wmma(form: Sexpr, name: str, type: Type, arguments: list[Node]) -> tu
 
     for operand, argument, format in zip("abc", arguments, (F16, F16, formats[1]), strict=True):
         _expect(form, f"Operand {operand.upper()}", argument.type, Type(format, lanes[operand]))
-    for operand, argument, order in zip("ab", arguments, match["orders"].split("."), strict=False):
+    for operand, argument, order in zip(
+        "ab", (each.source for each in arguments), match["orders"].split("."), strict=False
+    ):
         wanted = f"wmma.load.{operand}.sync.aligned.{order}.m{match['m']}n{match['n']}k16.f16"
         if argument.op == "Call" and argument.detail.startswith("wmma.load") and argument.detail != wanted:
             raise form.ill_typed(f"{name} takes its {operand.upper()} from {wanted}, not from {argument.detail}.")
@@ -142,5 +144,5 @@ def _expect(form: Sexpr, what: str, given: Type, wanted: Type) -> Type:
 
 def _one_of(form: Sexpr, what: str, format: Format | None, *allowed: Format) -> Format:
     if format is None or format not in allowed:
-        raise form.ill_typed(f"{what} has {format} elements, but must have one of {list(allowed)}.")
+        raise form.ill_typed(f"{what} has {format or 'no'} elements, but must have one of {list(allowed)}.")
     return format
