@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -68,17 +69,30 @@ class AssumedWarning(HwsimWarning):
     """The result rests on behaviour that nobody has measured or documented."""
 
 
+class HazardWarning(HwsimWarning):
+    """A `Hazard` that `checks="warn"` let pass."""
+
+
 class PerformanceWarning(HwsimWarning):
     """The result is right, but could come much sooner."""
 
 
 def warn(category: type[HwsimWarning], message: str) -> None:
     """Warn, and blame the innermost caller outside hwsim."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "hwsim":
+    warnings.warn(message, category, stacklevel=_outside_caller()[1])
+
+
+def calling_place() -> str:
+    """The file and line of the innermost caller outside hwsim."""
+    frame = _outside_caller()[0]
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"  # noqa: PTH119
+
+
+def _outside_caller() -> tuple[FrameType, int]:
+    frame, level = sys._getframe(1), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "hwsim":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    return frame, level
 
 
 def either(options: Iterable[object]) -> str:

@@ -39,7 +39,7 @@ class Memory:
     def __init__(self, size: int, name: str = "memory") -> None:
         self.size = check_int("size", size, 0)
         self.name = name
-        self._bytes = np.zeros(self.size, np.uint8)
+        self.bytes = np.zeros(self.size, np.uint8)
         self._written = np.zeros(self.size, bool)
         self._allocations: dict[str, Allocation] = {}
 
@@ -58,7 +58,7 @@ class Memory:
             )
         data = _bytes_of(values)
         memory = Memory(data.size, "the array")
-        memory._bytes = data
+        memory.bytes = data
         return memory
 
     @property
@@ -79,7 +79,7 @@ class Memory:
         elif check_int("address", address) % align:
             raise InvalidInput(f"The address {address:#x} of {name!r} is misaligned. Use a multiple of {align}.")
         allocation = Allocation(name, int(address), size)
-        self._check_range(f"Allocating {name!r}", allocation.address, allocation.end)
+        self.check_range(f"Allocating {name!r}", allocation.address, allocation.end)
         for other in self._allocations.values():
             if max(other.address, allocation.address) < min(other.end, allocation.end):
                 raise InvalidInput(f"{allocation} would overlap {other}. Choose another address, or leave it out.")
@@ -92,10 +92,11 @@ class Memory:
 
     def write(self, address: int, array: ArrayLike) -> None:
         """Copy bytes, or an array's elements in row-major order, to `address`. No swizzle is applied."""
-        data = _bytes_of(_elements_of(array, "array", writable=False))
+        data = bytes_of(array, "array")
         start = check_int("address", address)
-        self._check_range("A write", start, start + data.size)
-        self._bytes[start : start + data.size] = data
+        self.check_range("A write", start, start + data.size)
+        self._announce(start, data.size, writes=True)
+        self.bytes[start : start + data.size] = data
         self._written[start : start + data.size] = True
 
     def read(self, address: int, shape: int | tuple[int, ...], dtype: TypeLike = "u8") -> Array:
@@ -106,34 +107,50 @@ class Memory:
         sizes = shape if isinstance(shape, tuple | list) else (shape,)
         sizes = check_ints("shape", sizes, len(sizes), 0)
         end = start + math.prod(sizes) * format.bits // 8
-        self._check_range("A read", start, end)
-        return self._bytes[start:end].copy().view(format.dtype).reshape(sizes)
+        self.check_range("A read", start, end)
+        self._announce(start, end - start, writes=False)
+        return self.bytes[start:end].copy().view(format.dtype).reshape(sizes)
 
     def gather(self, addresses: Array, format: Format, what: str = "A read") -> BitArray:
         """The element at each address. Elements are at least a byte wide, and must be aligned."""
+        elements = self.peek(addresses, format, what)
+        self._announce(addresses, format.code_dtype.itemsize, writes=False)
+        return elements
+
+    def peek(self, addresses: Array, format: Format, what: str) -> BitArray:
+        """`gather`, for a unit that tracks its own accesses."""
         return BitArray(self._words(format).take(self._indices(addresses, format, what)), format)
+
+    def put(self, bytes: Array, data: Array) -> None:
+        """Store to bytes that are known to exist, for a unit that tracks its own accesses."""
+        self.bytes[bytes], self._written[bytes] = data, True
 
     def scatter(self, addresses: Array, values: BitArray, what: str = "A write") -> None:
         """Store each value at its address, with the rules of `gather`."""
         format = values.format
-        self._words(format)[self._indices(addresses, format, what)] = values.codes
+        indices = self._indices(addresses, format, what)
+        self._announce(addresses, format.code_dtype.itemsize, writes=True)
+        self._words(format)[indices] = values.codes
         self._written[addresses[..., None] + np.arange(format.code_dtype.itemsize)] = True
 
+    def _announce(self, addresses: Array | int, width: int, *, writes: bool) -> None:
+        """Called before each ordinary access, for a memory that others use asynchronously."""
+
     def _words(self, format: Format) -> Array:
-        return self._bytes[: self.size - self.size % format.code_dtype.itemsize].view(format.code_dtype)
+        return self.bytes[: self.size - self.size % format.code_dtype.itemsize].view(format.code_dtype)
 
     def _indices(self, addresses: Array, format: Format, what: str) -> Array:
         width = format.code_dtype.itemsize
         if addresses.size:
             every_bit = int(np.bitwise_or.reduce(addresses, axis=None))  # no less than the largest
             if not 0 <= every_bit <= self.size - width:
-                self._check_range(what, int(addresses.min()), int(addresses.max()) + width)
+                self.check_range(what, int(addresses.min()), int(addresses.max()) + width)
             if every_bit % width:
                 address = addresses[addresses % width != 0][0]
                 raise Fault(f"{what} of {format} at {address:#x} is misaligned. Use a multiple of {width}.")
         return addresses >> (width.bit_length() - 1)
 
-    def _check_range(self, what: str, start: int, end: int) -> None:
+    def check_range(self, what: str, start: int, end: int) -> None:
         if start < 0 or end > self.size:
             raise Fault(
                 f"{what} spans {start:#x}..{end:#x}, outside the {self.size} bytes of {self.name}. "
@@ -161,6 +178,11 @@ class Memory:
         return (
             f"<{self.name}: {self.size} bytes; {', '.join(map(str, self._allocations.values())) or 'no allocations'}>"
         )
+
+
+def bytes_of(array: ArrayLike, what: str) -> Array:
+    """An array's elements in row-major order, as bytes."""
+    return _bytes_of(_elements_of(array, what, writable=False))
 
 
 def _bytes_of(values: Array) -> Array:

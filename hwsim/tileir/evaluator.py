@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hwsim.errors import Fault, InvalidInput
-from hwsim.isa.chips import DEFAULT_ARCH, chip_of
+from hwsim.isa.chips import DEFAULT_ARCH, chip_of, is_amx
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray
 from hwsim.numerics.formats import FORMATS
 from hwsim.tileir.arithmetic import Arithmetic, cast, constant, numbers
@@ -86,7 +86,7 @@ def read_variables(program: Program, given: Mapping[str, ArrayLike]) -> dict[str
 
 def _gpu(arch: str) -> str:
     """The tile intrinsics always run on AMX, so naming it leaves the choice of GPU open."""
-    return DEFAULT_ARCH if str(arch).lower() == "amx" else chip_of(arch).name
+    return DEFAULT_ARCH if is_amx(arch) else chip_of(arch).name
 
 
 class Run:

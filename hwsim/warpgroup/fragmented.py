@@ -19,6 +19,7 @@ from hwsim.warpgroup import elementwise, places, reduction
 from hwsim.warpgroup.arrangement import TILE_COLS, TILE_ROWS, Arrangement, arrange
 from hwsim.warpgroup.tile import Tile
 from hwsim.warpgroup.transfer import Transfer
+from hwsim.warpgroup.usage import Usage
 
 Operand = Any
 """A `FragmentedArray`, or a scalar. A Python number takes the type of the array that it meets."""
@@ -34,7 +35,8 @@ class FragmentedArray:
     __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operator to this class
 
     def __init__(self, elements: BitArray, arrangement: Arrangement) -> None:
-        self._elements = elements  # a scalar for a splat; never changed in place, so it can be shared
+        self.usage = Usage()
+        self._held = elements  # a scalar for a splat; never changed in place, so it can be shared
         self._arrangement = arrangement.with_bits(elements.format.bits)
 
     @classmethod
@@ -91,6 +93,11 @@ class FragmentedArray:
     transfer_tiled = staticmethod(Transfer.plan)
 
     @property
+    def _elements(self) -> BitArray:
+        self.usage.touch()
+        return self._held
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return self._arrangement.shape
 
@@ -105,7 +112,7 @@ class FragmentedArray:
 
     @property
     def format(self) -> Format:
-        return self._elements.format
+        return self._held.format
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -142,7 +149,11 @@ class FragmentedArray:
 
     def take_over(self, elements: BitArray) -> None:
         """`assign`, for elements that are known to fit and that nobody else will change."""
-        self._elements = elements
+        self._held = elements
+
+    def peek(self) -> BitArray:
+        """The elements, for a wgmma, which tracks its own accesses."""
+        return self._held
 
     def _pointwise(self, name: str, *others: Operand, reverse: bool = False) -> FragmentedArray:
         operands, arrangement = _aligned([self, *others], self.format)

@@ -6,13 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwsim.errors import InvalidInput, check_int, check_type
+from hwsim.errors import InvalidInput, calling_place, check_int, check_type
 from hwsim.layout.swizzles import Swizzle
 from hwsim.memory import Memory
+from hwsim.memory.findings import Findings
+from hwsim.memory.ordering import Ordering, bytes_at
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits, as_bits_of
 from hwsim.numerics.formats import B1, FORMATS, Format, TypeLike
 from hwsim.numerics.packing import pack_codes, unpack_codes
 from hwsim.warpgroup.descriptor import ADDRESS_LIMIT, Major
+from hwsim.warpgroup.mbarrier import THE_PROGRAM
 from hwsim.warpgroup.tile import Tile
 
 H100_BYTES = 228 * 1024
@@ -26,6 +29,7 @@ class SharedMemory(Memory):
 
     def __init__(self, size: int = H100_BYTES) -> None:
         super().__init__(check_int("size", size, 0, ADDRESS_LIMIT), "shared memory")
+        self.ordering = Ordering(self.size, ["the program"], Findings("error"))
 
     def tile(
         self,
@@ -73,10 +77,16 @@ class SharedMemory(Memory):
         """The matrix that a tile now holds."""
         check_type("tile", tile, Tile, "smem.tile(...)")
         values = self.gather_operand(tile.addresses(), tile.format, "The tile").to_numpy()
+        self._announce(tile.addresses(), tile.format.code_dtype.itemsize, writes=False)
         return values if tile.operand == "a" else values.T
 
     def gather_operand(self, addresses: Array, format: Format, what: str) -> BitArray:
-        """As `gather`, for addresses [row, k]. b1 elements are bit `k % 8` of their byte."""
+        """As `peek`, for addresses [row, k]. b1 elements are bit `k % 8` of their byte."""
         if format is not B1:
-            return self.gather(addresses, format, what)
-        return BitArray(unpack_codes(self.gather(addresses[:, ::8], _U8, what).codes, 1)[:, : addresses.shape[1]], B1)
+            return self.peek(addresses, format, what)
+        return BitArray(unpack_codes(self.peek(addresses[:, ::8], _U8, what).codes, 1)[:, : addresses.shape[1]], B1)
+
+    def _announce(self, addresses: Array | int, width: int, *, writes: bool) -> None:
+        place = f"the {'store' if writes else 'load'} at {calling_place()}"
+        bytes = bytes_at(np.asarray(addresses), width)
+        self.ordering.perform(self.ordering.ordinary(place, bytes, THE_PROGRAM, writes=writes))

@@ -1,37 +1,58 @@
-"""`Warpgroup`: 128 threads that issue wgmma instructions on one shared memory."""
+"""`Warpgroup`: 128 threads that issue wgmmas and asynchronous copies on one shared memory."""
 
 from __future__ import annotations
 
-from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
 
 from hwsim.accumulate.engine import ENGINES
-from hwsim.errors import InvalidInput, LintWarning, check_choice, check_int, check_type, warn
+from hwsim.errors import Hazard, InvalidInput, LintWarning, calling_place, check_choice, check_int, check_type, warn
 from hwsim.isa import Instruction, instruction
-from hwsim.numerics.arrays import ArrayLike
+from hwsim.memory.findings import Findings
+from hwsim.memory.ordering import Queue
+from hwsim.memory.space import Memory, bytes_of
+from hwsim.numerics.arrays import Array, ArrayLike
 from hwsim.numerics.formats import TypeLike
+from hwsim.warpgroup import copies
 from hwsim.warpgroup.fragmented import FragmentedArray
+from hwsim.warpgroup.mbarrier import THE_PROGRAM, MBarrier
 from hwsim.warpgroup.shared import SharedMemory
+from hwsim.warpgroup.tensormap import TensorMap
+from hwsim.warpgroup.usage import Use, now
 from hwsim.warpgroup.wgmma import Source, Wgmma
 
 
 class Warpgroup:
     """The methods are the PTX instructions, as all four warps execute them together.
 
-    A wgmma takes effect as it is issued, which is what a correctly ordered program sees on hardware.
-    Missing fences and waits are not detected. `checks="off"` silences lint warnings.
+    An asynchronous operation takes effect as it is issued, which is what a correctly ordered program sees on hardware.
+    A missing fence or wait is a `Hazard`. `checks="warn"` collects those in `findings` and goes on, and `checks="off"`
+    drops them, and lint warnings too.
     """
 
     def __init__(self, smem: SharedMemory, checks: str = "error", *, engine: str = "auto") -> None:
         self.smem = check_type("smem", smem, SharedMemory, "hwsim.warpgroup.SharedMemory()")
-        self.checks = check_choice("checks", checks, ("error", "warn", "off"))
+        self._findings = Findings(checks)
         self.engine = check_choice("engine", engine, ENGINES)
-        self._uncommitted = 0
-        self._groups: deque[int] = deque()
+        self._wgmmas = Queue(smem.ordering, "wgmma", self._findings)
+        self._bulk = Queue(smem.ordering, "bulk", self._findings)
+        self._cp_async = Queue(smem.ordering, "cp.async", self._findings)
+        self._fenced_at = 0
+
+    @property
+    def checks(self) -> str:
+        return self._findings.checks
+
+    @property
+    def findings(self) -> list[Hazard]:
+        """What `checks="warn"` has collected."""
+        return self._findings.collected
 
     @property
     def in_flight(self) -> int:
         """How many wgmmas no `wait` has covered yet."""
-        return self._uncommitted + sum(self._groups)
+        return self._wgmmas.issued - self._wgmmas.completed
 
     def accumulator(self, op: Instruction | str, c: ArrayLike | None = None) -> FragmentedArray:
         """Registers for the D of `op`, holding the (64, N) matrix `c`, or zeros."""
@@ -70,25 +91,90 @@ class Warpgroup:
         for category, message in wgmma.remarks:
             if category is not LintWarning or self.checks != "off":
                 warn(category, message)
+        use = Use(self._wgmmas, self._wgmmas.issued + 1, f"the wgmma at {calling_place()}", None, self._findings)
+        uses = [(acc, use._replace(shape=(wgmma.op.m, wgmma.op.n, wgmma.op.k)))]
+        uses += [(a, use)] if isinstance(a, FragmentedArray) else []
+        for fragment, each in uses:
+            fragment.usage.check(each, self._fenced_at)
+        self.smem.ordering.perform(self._wgmmas.next_access(use.place, np.concatenate(wgmma.reads), THE_PROGRAM))
+        for fragment, each in uses:
+            fragment.usage.hold(each)
+        self._wgmmas.issued += 1
         acc.take_over(d)
-        self._uncommitted += 1
 
     def fence(self) -> None:
-        """`wgmma.fence`: orders earlier register accesses before later wgmmas. It changes no value."""
+        """`wgmma.fence`: orders earlier register accesses before later wgmmas."""
+        self._fenced_at = now()
 
     def fence_proxy_async(self) -> None:
-        """`fence.proxy.async`: orders earlier stores to shared memory before later wgmmas. It changes no value."""
+        """`fence.proxy.async`: orders earlier stores to shared memory before later wgmmas and bulk stores."""
+        self.smem.ordering.fence_proxy(THE_PROGRAM)
 
     def commit(self) -> None:
         """`wgmma.commit_group`: puts all uncommitted wgmmas in a new group, which counts even if empty."""
-        self._groups.append(self._uncommitted)
-        self._uncommitted = 0
+        self._wgmmas.commit()
 
     def wait(self, pending: int = 0) -> None:
         """`wgmma.wait_group`: completes all committed groups but the newest `pending`."""
-        pending = check_int("pending", pending, 0)
-        while len(self._groups) > pending:
-            self._groups.popleft()
+        self._wgmmas.wait(THE_PROGRAM, check_int("pending", pending, 0))
+
+    def mbarrier(self, count: int = 1, *, name: str = "the mbarrier") -> MBarrier:
+        """`mbarrier.init`, for `count` arrivals a phase. It takes up no shared memory here."""
+        return MBarrier(self.smem.ordering, count, name, self._findings)
+
+    def tma_load(self, address: int, tensor_map: TensorMap, coordinates: Sequence[int], barrier: MBarrier) -> None:
+        """`cp.async.bulk.tensor`: the box that starts at `coordinates`, to `address`."""
+        bytes = _tensor_map(tensor_map).shared_bytes(address, self.smem.size)
+        self._load("the TMA load", bytes, tensor_map.read(coordinates), barrier)
+
+    def tma_store(self, tensor_map: TensorMap, coordinates: Sequence[int], address: int) -> None:
+        """`cp.async.bulk.tensor`: from `address` to the box that starts at `coordinates`, in a bulk group."""
+        _tensor_map(tensor_map).check_store(coordinates)
+        tensor_map.write(coordinates, self._store("the TMA store", tensor_map.shared_bytes(address, self.smem.size)))
+
+    def bulk_load(self, address: int, array: ArrayLike, barrier: MBarrier) -> None:
+        """`cp.async.bulk`: all of `array`, to `address`."""
+        data = bytes_of(array, "array")
+        self._load("the bulk load", copies.contiguous(self.smem, address, data.size), data, barrier)
+
+    def bulk_store(self, array: ArrayLike, address: int) -> None:
+        """`cp.async.bulk`: from `address` to all of `array`, in a bulk group."""
+        target = Memory.over(array, writable=True)
+        target.write(0, self._store("the bulk store", copies.contiguous(self.smem, address, target.size)))
+
+    def bulk_commit(self) -> None:
+        """`cp.async.bulk.commit_group`."""
+        self._bulk.commit()
+
+    def bulk_wait(self, pending: int = 0) -> None:
+        """`cp.async.bulk.wait_group`."""
+        self._bulk.wait(THE_PROGRAM, check_int("pending", pending, 0))
+
+    def cp_async(self, address: int, array: ArrayLike) -> None:
+        """As many `cp.async` as bring all of `array` to `address`."""
+        data, place = bytes_of(array, "array"), f"the cp.async at {calling_place()}"
+        bytes = copies.contiguous(self.smem, address, data.size, 4)
+        copies.cp_async(self.smem, place, THE_PROGRAM, bytes, data, self._cp_async)
+
+    def cp_async_commit(self) -> None:
+        """`cp.async.commit_group`."""
+        self._cp_async.commit()
+
+    def cp_async_wait(self, pending: int = 0) -> None:
+        """`cp.async.wait_group`."""
+        self._cp_async.wait(THE_PROGRAM, check_int("pending", pending, 0))
+
+    def _load(self, what: str, bytes: Array, data: Array, barrier: MBarrier) -> None:
+        if check_type("barrier", barrier, MBarrier, "wg.mbarrier()").ordering is not self.smem.ordering:
+            raise InvalidInput("barrier belongs to another shared memory. Make it with this warpgroup's mbarrier().")
+        copies.bulk_load(self.smem, f"{what} at {calling_place()}", THE_PROGRAM, bytes, data, barrier)
+
+    def _store(self, what: str, bytes: Array) -> Array:
+        return copies.bulk_store(self.smem, f"{what} at {calling_place()}", THE_PROGRAM, bytes, self._bulk)
+
+
+def _tensor_map(given: TensorMap) -> TensorMap:
+    return check_type("tensor_map", given, TensorMap, "TensorMap(array, box=...)")
 
 
 def _wgmma(op: Instruction | str) -> Instruction:

@@ -15,7 +15,8 @@ from hwsim.errors import (
     check_type,
 )
 from hwsim.isa import Instruction
-from hwsim.numerics.arrays import ArrayLike, BitArray
+from hwsim.memory.ordering import CHUNK
+from hwsim.numerics.arrays import Array, ArrayLike, BitArray
 from hwsim.numerics.formats import F32, TF32, FloatFormat
 from hwsim.warpgroup.descriptor import MAJORS, Descriptor, operand_addresses
 from hwsim.warpgroup.fragmented import FragmentedArray
@@ -27,11 +28,12 @@ Source = Descriptor | int | FragmentedArray
 
 @dataclass
 class Wgmma:
-    """`run` changes no state. What it has to say about the operands collects in `remarks`."""
+    """`run` changes no state. It collects its `remarks` on the operands, and the chunks that it `reads`."""
 
     op: Instruction
     smem: SharedMemory
     remarks: list[tuple[type[HwsimWarning], str]] = field(default_factory=list)
+    reads: list[Array] = field(default_factory=list)
 
     def run(
         self,
@@ -85,7 +87,7 @@ class Wgmma:
         if fragment.layout != layout:
             why = f" {fragment.layout.reuse_as(layout)}" if fragment.layout.shape == layout.shape else ""
             raise InvalidInput(f"{role} is not in the layout that {self.op} reads.{why} Rearrange it with {maker}.")
-        return BitArray(fragment.matrix().codes, format)
+        return BitArray(fragment.peek().codes, format)
 
     def _descriptor(self, name: str, source: object) -> Descriptor:
         if isinstance(source, Tile):
@@ -113,9 +115,13 @@ class Wgmma:
             )
         rows, k = op.shape(name)[:: 1 if name == "a" else -1]
         try:
-            matrix = self.smem.gather_operand(operand_addresses(descriptor, rows, k, format, major), format, operand)
+            addresses = operand_addresses(descriptor, rows, k, format, major)
+            matrix = self.smem.gather_operand(addresses, format, operand)
         except Fault as fault:
             raise Fault(f"{op}, reading through {descriptor}: {fault} Check the start, LBO and SBO.") from None
+        # Along its major axis, an operand is whole chunks of 16 bytes.
+        per_chunk = 8 * CHUNK // format.bits
+        self.reads.append((addresses[:, ::per_chunk] if major == "K" else addresses[::per_chunk]).ravel())
         if descriptor.origin is not None and descriptor.major == major:
             tile, *corner = descriptor.origin
             if tile.format.bits == format.bits and (problem := tile.misreading(*corner, (rows, k))):

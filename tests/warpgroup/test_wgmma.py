@@ -144,6 +144,7 @@ def test_only_the_selected_lanes_supply_metadata(sp_sel):
 def test_a_contradicted_major_is_obeyed_with_a_warning():
     smem = SharedMemory()
     a, b = tiles(smem, major="MN")
+    smem.write(0x1000, bytes(0x2000))  # a K-major read reaches past both tiles
     with pytest.warns(LintWarning, match="its tile is MN-major"):
         d = run(smem, OP, a, b, trans_a=False)
     assert_same_bits(d, run(smem, OP, a.encode(), b))
@@ -216,5 +217,7 @@ def test_a_refused_mma_changes_nothing(op, change, error, message):
     ],
 )
 def test_reading_more_than_a_tiles_descriptor_reaches_is_flagged(tile, problem):
+    smem = SharedMemory()
+    smem.write(0, bytes(smem.size))
     with pytest.warns(LintWarning, match=problem):
-        run(SharedMemory(), SPARSE, A, tile.descriptor(), 0.5, sp_meta=0x44444444)
+        run(smem, SPARSE, A, tile.descriptor(), 0.5, sp_meta=0x44444444)
