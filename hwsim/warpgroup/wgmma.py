@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from hwsim.errors import (
     AssumedWarning,
@@ -17,8 +18,8 @@ from hwsim.errors import (
 from hwsim.isa import Instruction
 from hwsim.memory.ordering import CHUNK
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray
-from hwsim.numerics.formats import F32, TF32, FloatFormat
-from hwsim.warpgroup.descriptor import MAJORS, Descriptor, operand_addresses
+from hwsim.numerics.formats import F32, TF32, FloatFormat, Format
+from hwsim.warpgroup.descriptor import MAJORS, Descriptor, Major, operand_addresses
 from hwsim.warpgroup.fragmented import FragmentedArray
 from hwsim.warpgroup.shared import SharedMemory
 from hwsim.warpgroup.tile import Tile
@@ -115,17 +116,25 @@ class Wgmma:
             )
         rows, k = op.shape(name)[:: 1 if name == "a" else -1]
         try:
-            addresses = operand_addresses(descriptor, rows, k, format, major)
+            addresses, chunks, assumption = _reading(descriptor, rows, k, format, major)
             matrix = self.smem.gather_operand(addresses, format, operand)
         except Fault as fault:
             raise Fault(f"{op}, reading through {descriptor}: {fault} Check the start, LBO and SBO.") from None
-        # Along its major axis, an operand is whole chunks of 16 bytes.
-        per_chunk = 8 * CHUNK // format.bits
-        self.reads.append((addresses[:, ::per_chunk] if major == "K" else addresses[::per_chunk]).ravel())
+        self.reads.append(chunks)
         if descriptor.origin is not None and descriptor.major == major:
             tile, *corner = descriptor.origin
             if tile.format.bits == format.bits and (problem := tile.misreading(*corner, (rows, k))):
                 self.remarks.append((LintWarning, f"{op} reads other bytes than the tile's for {operand}: {problem}"))
-        if assumption := descriptor.assumption(rows, k, format, major):
+        if assumption:
             self.remarks.append((AssumedWarning, f"Reading {operand} through this descriptor assumes {assumption}."))
         return matrix if name == "a" else matrix.with_codes(matrix.codes.T)
+
+
+@lru_cache(maxsize=256)
+def _reading(
+    descriptor: Descriptor, rows: int, k: int, format: Format, major: Major
+) -> tuple[Array, Array, str | None]:
+    """An operand's addresses, those of the whole chunks that it is made of, and what reading it assumes."""
+    addresses, per_chunk = operand_addresses(descriptor, rows, k, format, major), 8 * CHUNK // format.bits
+    chunks = addresses[:, ::per_chunk] if major == "K" else addresses[::per_chunk]
+    return addresses, chunks.flatten(), descriptor.assumption(rows, k, format, major)
