@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from benchmarks import conversions, matmul, registers
+from benchmarks import conversions, kernels, matmul, registers
 
 GROUPS = {
     "gemm": matmul.against_blas,
@@ -19,6 +19,7 @@ GROUPS = {
     "audit": conversions.full_audit,
     "fragment": registers.fragment_arithmetic,
     "layout": registers.layout_table,
+    "ptx": kernels.against_matmul,
 }
 
 

@@ -5,17 +5,24 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
 from conformance import amx_vectors, mmasim_peer, vectors
 from hwsim import AssumedWarning, evidence
+from hwsim.conform import replay
+from hwsim.conform.probes import descriptors
+from hwsim.conform.published import read_published
+from hwsim.conform.status import recorded_entries
 from hwsim.evidence import Entry, Level
-from hwsim.isa import CHIPS
+from hwsim.isa import CHIPS, instruction, opcodes
 from hwsim.isa.arithmetic import datapath_of
-from hwsim.isa.operands import layout_behaviour
+from hwsim.isa.operands import addressing_behaviour, layout_behaviour
 from hwsim.isa.selection import UNITS, dense_forms
 from hwsim.warpgroup import Descriptor
+
+RECORDINGS = Path(__file__).parent / "recordings"
 
 Claim = tuple[str | None, Entry]
 
@@ -37,10 +44,14 @@ def generate() -> str:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", AssumedWarning)  # the old table may lack what is being compared
-        for found in (*_compared_arithmetic(), *_compared_layouts(), *_compared_amx(), *_documented()):
+        for found in (*_compared_arithmetic(), *_compared_layouts(), *_compared_amx(), *_documented(), *_others()):
             claim(*found)
     for found in list(_shared_by_mma_and_wmma(best)):
         claim(*found)
+    if any(RECORDINGS.rglob("*.hwrec")):
+        results = list(replay(RECORDINGS))
+        _require_none(sum(result.mismatches for result in results), RECORDINGS)
+        best |= recorded_entries(results)
     rows = (f" {json.dumps(name)}: {json.dumps([e.level, e.source, e.cases])}" for name, e in sorted(best.items()))
     return "{\n" + ",\n".join(rows) + "\n}\n"
 
@@ -54,7 +65,7 @@ def _compared_arithmetic() -> Iterator[Claim]:
     if not (vectors.gpu_result_files() and vectors.hard_files()):
         raise SystemExit(f"No vectors in {vectors.ROOT}. Set HWSIM_VECTORS.")
     for path in vectors.gpu_result_files():
-        cases = vectors.read_gpu_results(path)
+        cases = read_published(path)
         _require_none(cases.count_mismatches("numpy"), path)
         source = f"{path.parent.parent.name}, recorded by Khattak and Mikaitis"
         yield cases.datapath.behaviour, Entry(Level.PUBLISHED, source, len(cases.d))
@@ -111,6 +122,35 @@ def _documented() -> Iterator[Claim]:
                 yield layout_behaviour(form, chip), Entry(Level.DOCUMENTED, _MANUAL)
             elif form.unit == "wmma" and chip.number > 70:
                 yield layout_behaviour(form, chip), Entry(Level.DOCUMENTED, _MACHINE_CODE)
+
+
+def _others() -> Iterator[Claim]:
+    """What the tests compare, without a count here; and all that is only assumed."""
+    known = {
+        Entry(Level.PUBLISHED, "digests of RTX 4090 dumps, in verity"): [
+            f"lanewise/{x}.approx.ftz.f32" for x in ("ex2", "rcp", "rsqrt", "sqrt")
+        ],
+        Entry(Level.PUBLISHED, "A100 outputs, in SFU-Sim"): [
+            f"lanewise/{x}.approx.ftz.f32" for x in ("lg2", "sin", "cos")
+        ],
+        Entry(Level.PEER, "the CPU code of CUDA 13.0's headers, gfloat and ml_dtypes"): ["lanewise/cvt"],
+        Entry(Level.PEER, _CUTE): ["movement/ldmatrix", "movement/stmatrix"],
+        Entry(Level.PEER, "Bochs"): ["movement/amx"],
+        Entry(Level.DOCUMENTED, _MACHINE_CODE): ["lanewise/sfu"],
+        Entry(Level.DOCUMENTED, _MANUAL): [
+            *(f"lanewise/{name}" for name in ("arithmetic", "integer", "tricks")),
+            *(f"movement/{name}" for name in ("movmatrix", "shfl", "tma")),
+            "kernels/compiled",
+        ],
+        Entry(Level.DOCUMENTED, "warplens's notes on B200"): ["faults/tma-and-mbarrier"],
+    }
+    yield from ((name, entry) for entry, names in known.items() for name in names)
+    assumed = ["movement/tma/narrow-box", *(f"addressing/wgmma/{kind}" for kind in descriptors.KINDS[1:])]
+    for chip in CHIPS.values():
+        assumed += [datapath_of(form, chip).behaviour or "" for unit in UNITS for form in dense_forms(chip, unit)]
+    for op in (instruction(opcode) for opcode in opcodes("sm_90", "wgmma") if "m64n8k" in opcode):
+        assumed += [op.datapath.behaviour or "", layout_behaviour(op.form, op.chip), addressing_behaviour(op.form)]
+    yield from ((name, Entry(Level.ASSUMED, "no source")) for name in assumed)
 
 
 def _shared_by_mma_and_wmma(known: dict[str, Entry]) -> Iterator[Claim]:

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from conformance.operands import hard_problem
 from hwsim.isa import CHIPS
 from hwsim.isa.arithmetic import Datapath, datapath_of
 from hwsim.isa.chips import Chip
 from hwsim.isa.opcode import Opcode
 from hwsim.isa.selection import dense_forms
 from hwsim.numerics.arrays import Array, as_bits
+from hwsim.testing.operands import hard_problem
 
 SIDE = 40
 """Each comparison is a SIDE x SIDE product."""

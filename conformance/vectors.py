@@ -6,16 +6,13 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import hwsim
-from hwsim.isa.arithmetic import Datapath
-from hwsim.isa.chips import chip_of
-from hwsim.isa.selection import select
+from hwsim.conform.published import DotProducts
 from hwsim.layout import Layout
 from hwsim.numerics import format_of
 from hwsim.numerics.arrays import Array
@@ -23,49 +20,8 @@ from hwsim.numerics.arrays import Array
 ROOT = Path(os.environ.get("HWSIM_VECTORS") or Path(__file__).resolve().parents[2] / "shared" / "vectors")
 
 
-@dataclass(frozen=True)
-class DotProducts:
-    """Cases of `d = a . b + c`, one per row, as values."""
-
-    arch: str
-    unit: str
-    types: tuple[str, str, str]
-    a: Array
-    b: Array
-    c: Array
-    d: Array
-
-    @property
-    def datapath(self) -> Datapath:
-        return select(chip_of(self.arch), self.unit, *self.types)
-
-    def count_mismatches(self, engine: str) -> int:
-        a, b, c = self.a[:, None, :], self.b[:, :, None], self.c[:, None, None]
-        d = hwsim.matmul(a, b, c, self.arch, self.unit, self.types[:2], engine=engine).ravel()
-        return int(np.count_nonzero(d.view(f"u{d.itemsize}") != self.d.view(f"u{self.d.itemsize}")))
-
-
 def gpu_result_files() -> list[Path]:
     return sorted(ROOT.glob("gpu-dot-products/*/*/d_*.txt"))
-
-
-def read_gpu_results(path: Path) -> DotProducts:
-    """One result file of Khattak and Mikaitis's recordings, with its inputs."""
-    gpu, folder = path.parent.parent.name, path.parent.name
-    inputs, acc = format_of(folder), format_of(path.stem.rpartition("_")[2])
-
-    def read(name: str, base: int) -> Array:
-        lines = path.with_name(name).read_text(encoding="utf-8-sig").split("\n")
-        return np.array([[int(word, base) for word in line.split()] for line in lines if line.strip()], np.uint32).view(
-            np.float32
-        )
-
-    a, b = (read(f"{operand}_{gpu}_{folder}.txt", 16).astype(inputs.dtype) for operand in "ab")
-    c, d = (read(name, 2).ravel().astype(acc.dtype) for name in (f"c_{gpu}_fp32.txt", path.name))
-    arch, unit = chip_of(gpu).name, "wmma" if inputs.bits > 8 else "mma"
-    if (arch, unit, acc.name) == ("sm_90", "mma", "f32"):  # these were recorded with wgmma, and without c
-        unit, c = "wgmma", np.zeros_like(c)
-    return DotProducts(arch, unit, (inputs.name, inputs.name, acc.name), a, b, c, d)
 
 
 def hard_files() -> list[Path]:

@@ -23,7 +23,24 @@ from hwsim.errors import (
 )
 
 if TYPE_CHECKING:
-    from hwsim import accumulate, amx, evidence, gemm, isa, layout, memory, numerics, tileir, warp, warpgroup, wmma
+    from hwsim import (
+        accumulate,
+        amx,
+        conform,
+        evidence,
+        gemm,
+        isa,
+        layout,
+        memory,
+        numerics,
+        ptx,
+        testing,
+        tileir,
+        viz,
+        warp,
+        warpgroup,
+        wmma,
+    )
     from hwsim.accumulate import BlockRule
     from hwsim.gemm import explain, matmul
     from hwsim.isa import Instruction, instruction
@@ -32,6 +49,7 @@ if TYPE_CHECKING:
     from hwsim.numerics.conversion import convert
     from hwsim.numerics.lanewise import alu
     from hwsim.numerics.packing import pack, unpack
+    from hwsim.viz import show
 
 __version__ = "0.1.0"
 
@@ -53,6 +71,7 @@ __all__ = [
     "alu",
     "amx",
     "audit",
+    "conform",
     "convert",
     "evidence",
     "explain",
@@ -64,9 +83,13 @@ __all__ = [
     "memory",
     "numerics",
     "pack",
+    "ptx",
+    "show",
+    "testing",
     "tileir",
     "tricks",
     "unpack",
+    "viz",
     "warp",
     "warpgroup",
     "wmma",
@@ -82,6 +105,7 @@ _HOME_OF = {
     "instruction": "isa",
     "matmul": "gemm",
     "pack": "numerics.packing",
+    "show": "viz",
     "unpack": "numerics.packing",
 }
 

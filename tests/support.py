@@ -1,10 +1,13 @@
 """Helpers that several test modules share."""
 
+import io
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 from hwsim.numerics import format_of
@@ -43,3 +46,17 @@ def run_python(source, **options):
     done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def cli(*arguments, status=0):
+    """What `hwsim ARGUMENTS` prints: standard output, or for bad input its one message."""
+    from hwsim.cli import main
+
+    with (
+        redirect_stdout(io.StringIO()) as out,
+        redirect_stderr(io.StringIO()) as err,
+        pytest.raises(SystemExit) as exit,
+    ):
+        main([str(argument) for argument in arguments])
+    assert exit.value.code == status, out.getvalue() + err.getvalue()
+    return (err if status == 2 else out).getvalue()

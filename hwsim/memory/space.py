@@ -121,17 +121,22 @@ class Memory:
         """`gather`, for a unit that tracks its own accesses."""
         return BitArray(self._words(format).take(self._indices(addresses, format, what)), format)
 
-    def put(self, bytes: Array, data: Array) -> None:
-        """Store to bytes that are known to exist, for a unit that tracks its own accesses."""
-        self.bytes[bytes], self._written[bytes] = data, True
+    def cells(self, width: int) -> Array:
+        """The bytes, untracked, as rows of `width`."""
+        return self.bytes[: self.size - self.size % width].reshape(-1, width)
 
-    def scatter(self, addresses: Array, values: BitArray, what: str = "A write") -> None:
-        """Store each value at its address, with the rules of `gather`."""
-        format = values.format
+    def put(self, addresses: Array, width: int, data: Array) -> None:
+        """Store `width` bytes at each address that is known to be good, for a unit that tracks its own accesses."""
+        self.cells(width)[addresses // width] = data.reshape(-1, width)
+        self._written[: self.size - self.size % width].reshape(-1, width)[addresses // width] = True
+
+    def scatter(self, addresses: Array, values: BitArray, what: str = "A write", *, in_chunks: bool = False) -> None:
+        """Store each value at its address, with the rules of `gather`. `in_chunks` promises whole 16-byte chunks."""
+        format, width = values.format, values.format.code_dtype.itemsize
         indices = self._indices(addresses, format, what)
-        self._announce(addresses, format.code_dtype.itemsize, writes=True)
+        self._announce(*((addresses[addresses % 16 == 0], 16) if in_chunks else (addresses, width)), writes=True)
         self._words(format)[indices] = values.codes
-        self._written[addresses[..., None] + np.arange(format.code_dtype.itemsize)] = True
+        self._written[addresses[..., None] + np.arange(width)] = True
 
     def _announce(self, addresses: Array | int, width: int, *, writes: bool) -> None:
         """Called before each ordinary access, for a memory that others use asynchronously."""

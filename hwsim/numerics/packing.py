@@ -49,6 +49,8 @@ def pack_codes(codes: Array, bits: int, word: Any = np.uint32) -> Array:
     """Pack `bits`-wide codes along the last axis, whose length must fill whole words."""
     word = np.dtype(word)
     per_word = 8 * word.itemsize // bits
+    if bits == 8 * codes.itemsize and codes.dtype.kind == "u":  # hosts are little-endian, as GPUs are
+        return codes.copy().view(word)
     groups = codes.astype(word).reshape(*codes.shape[:-1], codes.shape[-1] // per_word, per_word)
     packed: Array = np.bitwise_or.reduce(groups << np.arange(0, per_word * bits, bits, dtype=word), axis=-1)
     return packed
@@ -57,6 +59,8 @@ def pack_codes(codes: Array, bits: int, word: Any = np.uint32) -> Array:
 def unpack_codes(words: Array, bits: int) -> Array:
     """The `bits`-wide codes in each word, along the last axis."""
     per_word = 8 * words.itemsize // bits
+    if bits in (8, 16, 32, 64) and words.size:
+        return words.copy().view(f"u{bits // 8}")
     shifted = words[..., None] >> np.arange(0, per_word * bits, bits, dtype=words.dtype)
     codes: Array = (shifted & ((1 << bits) - 1)).astype(f"uint{max(8, bits)}")
     return codes.reshape(*words.shape[:-1], words.shape[-1] * per_word)

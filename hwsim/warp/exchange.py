@@ -44,13 +44,8 @@ def shfl(
     elif width is not None:
         raise InvalidInput("c already says how wide a segment is. Pass c or width, not both.")
 
-    step, packed = _per_lane("b", b) & 31, _per_lane("c", c)
-    segment = packed >> 8 & 31
-    first = _LANE & segment
-    bound = first | (packed & 31 & ~segment)
-    source = {"up": _LANE - step, "down": _LANE + step, "bfly": _LANE ^ step, "idx": first | (step & ~segment)}[mode]
-    in_range = members & (source >= bound if mode == "up" else source <= bound)
-    source = np.where(in_range, source, _LANE)
+    source, in_range = shuffle_sources(mode, _LANE, _per_lane("b", b), _per_lane("c", c))
+    source, in_range = np.where(members, source, _LANE), members & in_range
     if (readers := np.flatnonzero(members & ~members[source])).size:
         raise InvalidInput(
             f"shfl.{mode}: lane {readers[0]} reads lane {source[readers[0]]}, which is not in the mask, so its result "
@@ -67,10 +62,23 @@ def vote(mode: str, predicate: ArrayLike, *, mask: ArrayLike | None = None) -> b
         raise InvalidInput(f"predicate is {votes.dtype} of shape {votes.shape}. Pass 32 bools.")
     if not members.any():
         raise InvalidInput("No lane is in the mask, so none can vote. Pass a mask with at least the executing lane.")
-    if mode == "ballot":
-        return int(((votes & members) << _LANE).sum())
-    every, some = bool(votes[members].all()), bool(votes[members].any())
-    return {"all": every, "any": some, "uni": every == some}[mode]
+    return outcome(mode, int(((votes & members) << _LANE).sum()), int((members << _LANE).sum()))  # type: ignore[no-any-return]
+
+
+def shuffle_sources(mode: str, lane: Array, b: Array, c: Array) -> tuple[Array, Array]:
+    """The lane that each lane reads, and whether its choice was in range. All are signed."""
+    step, segment = b & 31, c >> 8 & 31
+    first = lane & segment
+    bound = first | (c & 31 & ~segment)
+    source = {"up": lane - step, "down": lane + step, "bfly": lane ^ step, "idx": first | (step & ~segment)}[mode]
+    in_range = source >= bound if mode == "up" else source <= bound
+    return np.where(in_range, source, lane), in_range
+
+
+def outcome(mode: str, ballot: Any, members: Any) -> Any:
+    """A vote's result, from the bits of the members that voted yes and of all members."""
+    every, some = ballot == members, ballot != 0
+    return {"ballot": ballot, "all": every, "any": some, "uni": every == some}[mode]
 
 
 def _per_lane(what: str, operand: ArrayLike) -> Array:

@@ -13,13 +13,13 @@ THE_PROGRAM = 0
 
 
 class MBarrier:
-    """A phase completes when `pending` and `tx` are both 0. `phase` counts the completed ones."""
+    """A phase completes when `pending` and `tx` are both 0. `phase` counts those, and `released` is their clock."""
 
     def __init__(self, ordering: Ordering, count: int, name: str, findings: Findings) -> None:
         self.expected = self.pending = check_int("An mbarrier's count", count, 1, MAX_COUNT)
         self.name, self.phase, self.tx = name, 0, 0
         self.ordering, self.agent = ordering, ordering.add_agent(name, "mbarrier", findings)
-        self._gathered = self._released = clock_of(self.agent, 0)
+        self._gathered = self.released = clock_of(self.agent, 0)
 
     def expect_tx(self, bytes: int) -> None:
         """The phase also needs this many bytes to land."""
@@ -35,7 +35,7 @@ class MBarrier:
         """Whether the phase of this parity is complete. Parity 1 is, on a fresh barrier."""
         complete = self.phase % 2 != check_choice("parity", parity, (0, 1))
         if complete:
-            self.ordering.acquire(THE_PROGRAM, self._released)
+            self.ordering.acquire(THE_PROGRAM, self.released)
         return bool(complete)
 
     def wait(self, parity: int) -> None:
@@ -52,7 +52,7 @@ class MBarrier:
             self._gathered = joined(self._gathered, clock)
         if self.pending == self.tx == 0:
             self.phase, self.pending = self.phase + 1, self.expected
-            self._released = joined(self._gathered, clock_of(self.agent, self.phase))
+            self.released = joined(self._gathered, clock_of(self.agent, self.phase))
 
     def __repr__(self) -> str:
         landed = f"awaits {self.tx} bytes" if self.tx >= 0 else f"has got {-self.tx} bytes more than it expects"

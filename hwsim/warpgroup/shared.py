@@ -10,7 +10,7 @@ from hwsim.errors import InvalidInput, calling_place, check_int, check_type
 from hwsim.layout.swizzles import Swizzle
 from hwsim.memory import Memory
 from hwsim.memory.findings import Findings
-from hwsim.memory.ordering import Ordering, bytes_at
+from hwsim.memory.ordering import Ordering, pieces
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits, as_bits_of
 from hwsim.numerics.formats import B1, FORMATS, Format, TypeLike
 from hwsim.numerics.packing import pack_codes, unpack_codes
@@ -69,9 +69,9 @@ class SharedMemory(Memory):
         codes = np.zeros(addresses.shape, tile.format.code_dtype)
         codes[: tile.rows, : tile.k] = matrix.codes if tile.operand == "a" else matrix.codes.T
         if tile.format is B1:
-            self.scatter(addresses[:, ::8], BitArray(pack_codes(codes, 1, np.uint8), _U8), "The tile")
+            self.scatter(addresses[:, ::8], BitArray(pack_codes(codes, 1, np.uint8), _U8), "The tile", in_chunks=True)
         else:
-            self.scatter(addresses, matrix.with_codes(codes), "The tile")
+            self.scatter(addresses, matrix.with_codes(codes), "The tile", in_chunks=True)
 
     def load(self, tile: Tile) -> Array:
         """The matrix that a tile now holds."""
@@ -88,5 +88,5 @@ class SharedMemory(Memory):
 
     def _announce(self, addresses: Array | int, width: int, *, writes: bool) -> None:
         place = f"the {'store' if writes else 'load'} at {calling_place()}"
-        bytes = bytes_at(np.asarray(addresses), width)
-        self.ordering.perform(self.ordering.ordinary(place, bytes, THE_PROGRAM, writes=writes))
+        each = pieces(addresses, width) if isinstance(addresses, int) else (addresses.ravel(), width)
+        self.ordering.perform(self.ordering.ordinary(place, *each, THE_PROGRAM, writes=writes))

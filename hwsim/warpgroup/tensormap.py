@@ -66,8 +66,8 @@ class TensorMap:
         """What one copy reports to its mbarrier. Filled elements count."""
         return math.prod(self.shape) * self.array.itemsize
 
-    def shared_bytes(self, address: int, limit: int) -> Array:
-        """Where each byte of the box lies in a shared memory of `limit` bytes, in the box's row-major order."""
+    def shared_chunks(self, address: int, limit: int) -> Array:
+        """Where each 16 bytes of the box lie in a shared memory of `limit` bytes, in the box's row-major order."""
         if check_int("address", address) % _SHARED_ALIGNMENT:
             raise Fault(f"A TMA box at {address:#x} is misaligned. Use a multiple of {_SHARED_ALIGNMENT}.")
         row = self.shape[-1] * self.array.itemsize
@@ -76,7 +76,9 @@ class TensorMap:
             raise Fault(f"A box of {rows * pitch} bytes at {address:#x} leaves the {limit} of shared memory. Move it.")
         if pitch != row:
             warn(AssumedWarning, "A box narrower than its swizzle is assumed to have its rows padded to that width.")
-        return Swizzle(self.swizzle).apply(address + pitch * np.arange(rows)[:, None] + np.arange(row)).ravel()
+        return (
+            Swizzle(self.swizzle).apply(address + pitch * np.arange(rows)[:, None] + np.arange(0, row, _CHUNK)).ravel()
+        )
 
     def read(self, coordinates: Sequence[int]) -> Array:
         """The bytes of the box that starts here."""

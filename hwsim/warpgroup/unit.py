@@ -124,13 +124,13 @@ class Warpgroup:
 
     def tma_load(self, address: int, tensor_map: TensorMap, coordinates: Sequence[int], barrier: MBarrier) -> None:
         """`cp.async.bulk.tensor`: the box that starts at `coordinates`, to `address`."""
-        bytes = _tensor_map(tensor_map).shared_bytes(address, self.smem.size)
-        self._load("the TMA load", bytes, tensor_map.read(coordinates), barrier)
+        chunks = _tensor_map(tensor_map).shared_chunks(address, self.smem.size)
+        self._load("the TMA load", chunks, tensor_map.read(coordinates), barrier)
 
     def tma_store(self, tensor_map: TensorMap, coordinates: Sequence[int], address: int) -> None:
         """`cp.async.bulk.tensor`: from `address` to the box that starts at `coordinates`, in a bulk group."""
         _tensor_map(tensor_map).check_store(coordinates)
-        tensor_map.write(coordinates, self._store("the TMA store", tensor_map.shared_bytes(address, self.smem.size)))
+        tensor_map.write(coordinates, self._store("the TMA store", tensor_map.shared_chunks(address, self.smem.size)))
 
     def bulk_load(self, address: int, array: ArrayLike, barrier: MBarrier) -> None:
         """`cp.async.bulk`: all of `array`, to `address`."""
@@ -153,8 +153,10 @@ class Warpgroup:
     def cp_async(self, address: int, array: ArrayLike) -> None:
         """As many `cp.async` as bring all of `array` to `address`."""
         data, place = bytes_of(array, "array"), f"the cp.async at {calling_place()}"
-        bytes = copies.contiguous(self.smem, address, data.size, 4)
-        copies.cp_async(self.smem, place, THE_PROGRAM, bytes, data, self._cp_async)
+        words = copies.contiguous(self.smem, address, data.size, 4)
+        self.smem.ordering.perform(self._cp_async.next_access(place, words, THE_PROGRAM, 4, writes=True))
+        self._cp_async.issued += 1
+        self.smem.put(words, 4, data)
 
     def cp_async_commit(self) -> None:
         """`cp.async.commit_group`."""
@@ -164,13 +166,13 @@ class Warpgroup:
         """`cp.async.wait_group`."""
         self._cp_async.wait(THE_PROGRAM, check_int("pending", pending, 0))
 
-    def _load(self, what: str, bytes: Array, data: Array, barrier: MBarrier) -> None:
+    def _load(self, what: str, chunks: Array, data: Array, barrier: MBarrier) -> None:
         if check_type("barrier", barrier, MBarrier, "wg.mbarrier()").ordering is not self.smem.ordering:
             raise InvalidInput("barrier belongs to another shared memory. Make it with this warpgroup's mbarrier().")
-        copies.bulk_load(self.smem, f"{what} at {calling_place()}", THE_PROGRAM, bytes, data, barrier)
+        copies.bulk_load(self.smem, f"{what} at {calling_place()}", THE_PROGRAM, chunks, data, barrier)
 
-    def _store(self, what: str, bytes: Array) -> Array:
-        return copies.bulk_store(self.smem, f"{what} at {calling_place()}", THE_PROGRAM, bytes, self._bulk)
+    def _store(self, what: str, chunks: Array) -> Array:
+        return copies.bulk_store(self.smem, f"{what} at {calling_place()}", THE_PROGRAM, chunks, self._bulk)
 
 
 def _tensor_map(given: TensorMap) -> TensorMap:

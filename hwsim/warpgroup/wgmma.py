@@ -24,7 +24,7 @@ from hwsim.warpgroup.fragmented import FragmentedArray
 from hwsim.warpgroup.shared import SharedMemory
 from hwsim.warpgroup.tile import Tile
 
-Source = Descriptor | int | FragmentedArray
+Source = Descriptor | int | FragmentedArray | BitArray
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Wgmma:
 
     def run(
         self,
-        acc: FragmentedArray,
+        acc: FragmentedArray | BitArray,
         sources: tuple[Source, Source],
         scale_d: bool,
         scales: tuple[int, int],
@@ -47,7 +47,7 @@ class Wgmma:
         sp_sel: int,
         engine: str,
     ) -> BitArray:
-        """D, as a matrix."""
+        """D, as a matrix. A `BitArray` is an operand that has been taken out of its registers already."""
         op = self.op
         c = self._registers("d", acc)
         if not check_choice("scale_d", scale_d, (False, True)):
@@ -61,7 +61,7 @@ class Wgmma:
     def _operand(self, name: str, source: Source, scale: int, transpose: bool | None) -> BitArray:
         if transpose is not None:
             transpose = check_choice(f"trans_{name}", transpose, (False, True))
-        if not isinstance(source, FragmentedArray):
+        if not isinstance(source, FragmentedArray | BitArray):
             matrix = self._shared(name, self._descriptor(name, source), transpose)
         elif name == "b":
             raise IllegalInstruction("wgmma reads B from shared memory only. Pass a descriptor for it.")
@@ -76,7 +76,9 @@ class Wgmma:
             raise IllegalInstruction(f"{self.op} cannot negate {matrix.format} operands. Leave scale_{name} out.")
         return matrix.with_codes(matrix.codes ^ matrix.format.sign_bit)
 
-    def _registers(self, name: str, fragment: FragmentedArray) -> BitArray:
+    def _registers(self, name: str, fragment: FragmentedArray | BitArray) -> BitArray:
+        if isinstance(fragment, BitArray):
+            return fragment
         role, maker = ("A", "wg.fragment(op, a)") if name == "a" else ("The accumulator", "wg.accumulator(op)")
         check_type(role, fragment, FragmentedArray, maker)
         layout, format = self.op.layout(name), self.op.format(name)

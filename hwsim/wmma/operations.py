@@ -51,7 +51,7 @@ def load(
     if stride is None and not offset and _is_view_of_matrix(memory, type, order):
         return Fragment.from_numpy(type, as_bits(memory, "memory", type.format))
     format, space = type.format, _space(memory, type.format, writable=False)
-    positions = _bit_positions(f"wmma.load of {type}", type, order, memory, offset, stride)
+    positions = bit_positions(f"wmma.load of {type}", type, order, memory, offset, stride)
     if format.bits >= 8:
         return Fragment.from_numpy(type, space.gather(positions // 8, format, f"wmma.load of {type}"))
     octets = space.gather(positions // 8, FORMATS["u8"], f"wmma.load of {type}").codes
@@ -80,7 +80,7 @@ def store(
     if type.operand != "c":
         raise InvalidInput(f"wmma cannot store {type}. Pass an accumulator, or read it with to_numpy().")
     space, what = _space(memory, type.format, writable=True), f"wmma.store of {type}"
-    addresses = _bit_positions(what, type, check_choice("order", order, ORDERS), memory, offset, stride) // 8
+    addresses = bit_positions(what, type, check_choice("order", order, ORDERS), memory, offset, stride) // 8
     matrix = d.matrix()
     # Elements that overlap may land in any order, which matters only if they differ.
     by_address = np.argsort(addresses, axis=None)
@@ -116,7 +116,7 @@ def _space(memory: Memory | ArrayLike, format: Format, writable: bool) -> Memory
     return Memory.over(memory, writable=writable)
 
 
-def _bit_positions(what: str, type: FragmentType, order: str, memory: object, offset: int, stride: int | None) -> Array:
+def bit_positions(what: str, type: FragmentType, order: str, memory: object, offset: int, stride: int | None) -> Array:
     """Where each element of the matrix starts, in bits. The alignment rules are the CUDA C++ guide's."""
     bits, (rows, cols) = type.format.bits, type.layout.shape
     line, length = ("row", cols) if order == "row" else ("column", rows)

@@ -52,7 +52,7 @@ except hwsim.InvalidInput as error: print("'fast' extra" in str(error))
 def test_compiled_code_is_cached_and_right_without_avx512(tmp_path):
     source = """
 import numpy as np, hwsim
-from conformance.operands import hard_problem
+from hwsim.testing.operands import hard_problem
 from hwsim.accumulate.compiled.block_kernel import _run
 operands = hard_problem(0, tuple(map(hwsim.numerics.format_of, ("bf16", "bf16", "f32"))), 70, 70, 40)
 results = {hwsim.matmul(*operands, engine=e).tobytes() for e in ("numpy", "numba")}

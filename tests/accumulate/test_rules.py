@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hwsim
-from conformance.operands import hard_codes, hard_problem
 from hwsim.accumulate import BlockRule, Rule
 from hwsim.isa import CHIPS
 from hwsim.isa.arithmetic import datapath_of
 from hwsim.isa.selection import UNITS, dense_forms
 from hwsim.numerics import BitArray, format_of
+from hwsim.testing.operands import hard_codes, hard_problem
 from tests import twin
 from tests.support import assert_same_bits, codes, random_matrix, seeds, values
 

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hwsim
-from conformance.operands import hard_codes, hard_problem
 from hwsim import IllegalInstruction, InvalidInput, Unsupported
 from hwsim.amx import vdpbf16ps
 from hwsim.numerics import format_of
+from hwsim.testing.operands import hard_codes, hard_problem
 from tests import twin
 from tests.support import assert_same_bits, codes, random_matrix, seeds, values
 

@@ -6,12 +6,13 @@ import pytest
 from conformance import evidence as generator
 from conformance import vectors
 from hwsim import evidence
+from hwsim.conform.published import read_published
 
 pytestmark = pytest.mark.usefixtures("vector_root")
 
 
 def test_gpu_recordings(engine):
-    mismatches = {path: vectors.read_gpu_results(path).count_mismatches(engine) for path in vectors.gpu_result_files()}
+    mismatches = {path: read_published(path).count_mismatches(engine) for path in vectors.gpu_result_files()}
     assert len(mismatches) >= 30
     assert {path: count for path, count in mismatches.items() if count} == {}
 
@@ -23,7 +24,7 @@ def test_hard_dot_products(engine):
 
 
 def test_another_chips_rule_is_caught():
-    cases = vectors.read_gpu_results(vectors.ROOT / "gpu-dot-products/H100/fp16/d_H100_fp32.txt")
+    cases = read_published(vectors.ROOT / "gpu-dot-products/H100/fp16/d_H100_fp32.txt")
     assert vectors.DotProducts(**{**vars(cases), "arch": "sm_80"}).count_mismatches("numpy") > 100
 
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hwsim
-from conformance.operands import hard_problem
 from hwsim.numerics import format_of
 from hwsim.numerics.arrays import as_bits
 from hwsim.numerics.floats import to_float64
+from hwsim.testing.operands import hard_problem
 from tests.support import codes, seeds
 
 CASES = [

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hwsim
-from conformance.operands import hard_problem
 from hwsim import IllegalInstruction, InvalidInput, Unsupported
 from hwsim.numerics import format_of
+from hwsim.testing.operands import hard_problem
 from tests.support import assert_same_bits, codes, random_matrix, seeds
 
 BF16 = tuple(map(format_of, ("bf16", "bf16", "f32")))

@@ -29,7 +29,7 @@ def first_hazard(program):
                 ordering.perform(queue.next_access(step, at[:1], warp))
                 queue.issued += 1
             else:
-                ordering.perform(ordering.ordinary(step, at, warp, writes=action == "st"))
+                ordering.perform(ordering.ordinary(step, at, 1, warp, writes=action == "st"))
     except Hazard as hazard:
         return hazard.code
     return None

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import hwsim
-from conformance.operands import hard_codes
 from hwsim import IllegalInstruction, InvalidInput, Unsupported
 from hwsim.numerics import format_of
 from hwsim.numerics.lanewise import opcodes
 from hwsim.numerics.lanewise.table import dtype_of, operation_of
+from hwsim.testing.operands import hard_codes
 from tests import twin
 from tests.support import assert_same_bits, codes
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import hwsim
-from conformance.operands import hard_codes
 from hwsim import AssumedWarning, InvalidInput
 from hwsim.numerics import FORMATS, format_of
 from hwsim.numerics.conversion import Conversion
+from hwsim.testing.operands import hard_codes
 from tests import twin
 from tests.support import assert_same_bits, codes, values
 

@@ -4,10 +4,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from conformance.operands import hard_codes
 from hwsim import InvalidInput
 from hwsim.numerics import FORMATS, BitArray, format_of, ieee
 from hwsim.numerics.floats import reformat, to_float64
+from hwsim.testing.operands import hard_codes
 from tests import twin
 from tests.support import assert_same_bits
 

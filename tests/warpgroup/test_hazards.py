@@ -31,6 +31,7 @@ def pipeline(without=None, checks="error"):
         full.arrive()
         step("mbarrier wait", full.wait, block % 2)
         step("cp.async wait", wg.cp_async_wait)
+        step("fence after cp.async", wg.fence_proxy_async)
         step("wgmma fence", wg.fence)
         for k in range(0, 64, OP.k):
             wg.mma(OP, acc, a.descriptor(k=k), b.descriptor(k=k))
@@ -49,6 +50,7 @@ NEEDED = {
     "cp.async commit": "read-before-wait",
     "cp.async wait": "read-before-wait",
     "mbarrier wait": "read-before-wait",
+    "fence after cp.async": "missing-proxy-fence",
     "wgmma fence": "missing-wgmma-fence",
     "wgmma commit": "overwritten-in-flight",
     "wgmma wait": "overwritten-in-flight",

@@ -4,6 +4,7 @@ import pytest
 import hwsim
 from conformance import vectors
 from hwsim import Fault, InvalidInput, LintWarning, Unsupported, isa, warp, wmma
+from hwsim.conform.published import read_published
 from tests.support import assert_same_bits, codes, random_matrix
 
 F16 = "wmma.mma.sync.aligned.row.row.m16n16k16.f32.f32"
@@ -21,7 +22,7 @@ def multiply(op, a, b, c):
 
 def test_the_gpu_recordings_through_load_mma_and_store(vector_root):
     """Sixteen recorded dot products at a time lie on the diagonal."""
-    files = [cases for cases in map(vectors.read_gpu_results, vectors.gpu_result_files()) if cases.unit == "wmma"]
+    files = [cases for cases in map(read_published, vectors.gpu_result_files()) if cases.unit == "wmma"]
     assert len(files) >= 18
     for cases in files:
         type, _, acc = cases.types

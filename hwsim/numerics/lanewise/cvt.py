@@ -61,6 +61,8 @@ leave_open(
 @define("t t 32 -> d", "cvt rs [relu] [satfinite] f16x2|bf16x2 f32")
 def _cvt(form: Form, a: Array, b: Array | None = None, random_bits: Array | None = None) -> Array:
     (target, count), source = element_of(form.types[0]), form.format
+    if isinstance(source, IntFormat) and isinstance(target, IntFormat) and "sat" not in form:
+        return form.values(a).astype(target.code_dtype)  # address arithmetic is full of these
     flags = ("ftz" in form, "sat" in form, "satfinite" in form, "relu" in form)
     conversion = Conversion(source, target, form.choice(ROUNDINGS, "rn"), *flags)
     if count == 1:

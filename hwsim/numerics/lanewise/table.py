@@ -94,13 +94,17 @@ class Operation:
         flat = [(x if x.shape == shape else np.broadcast_to(x, shape)).reshape(-1) for x in operands]
         if flat[0].size > _CHUNK:
             return self._in_chunks(flat, shape)
-        if self.per_element:  # packed halves are lanes of their own
-            flat = [np.ascontiguousarray(x).view(self.form.format.code_dtype) for x in flat]
-        results = self.semantics(self.form, *flat)
-        if self.per_element:
-            results = results.astype(self.form.format.code_dtype).view(dtype_of(self.results[0]))
-        pairs = zip(results if isinstance(results, tuple) else (results,), self.results, strict=True)
+        pairs = zip(self.on_lanes(*flat), self.results, strict=True)
         return tuple(result.astype(dtype_of(bits), copy=False).reshape(shape) for result, bits in pairs)
+
+    def on_lanes(self, *operands: Array) -> tuple[Array, ...]:
+        """The same for flat arrays of one length. The results are yet to be cut to their widths."""
+        if self.per_element:  # packed halves are lanes of their own
+            code = self.form.format.code_dtype
+            halves = self.semantics(self.form, *(np.ascontiguousarray(x).view(code) for x in operands))
+            return (halves.astype(code).view(dtype_of(self.results[0])),)
+        results = self.semantics(self.form, *operands)
+        return results if isinstance(results, tuple) else (results,)
 
     def _in_chunks(self, flat: list[Array], shape: tuple[int, ...]) -> tuple[Array, ...]:
         chunks = [self(*(x[start : start + _CHUNK] for x in flat)) for start in range(0, flat[0].size, _CHUNK)]
@@ -212,6 +216,7 @@ def read_operand(operand: ArrayLike, bits: int, what: str) -> Array:
     return array.view(dtype)
 
 
+@cache
 def dtype_of(bits: int) -> np.dtype[Any]:
     return np.dtype(bool if bits == 1 else f"uint{bits}")
 
@@ -249,3 +254,7 @@ def _width(letter: str, form: Form) -> int:
         return 1 if letter == "p" else int(letter)
     format, count = element_of(form.types[0 if letter == "d" else -1])
     return slot_bits(format) * count * (2 if letter == "w" else 1)
+
+
+def mnemonics() -> list[str]:
+    return sorted(_DEFINITIONS)

@@ -1,0 +1,53 @@
+"""`hwsim COMMAND`. Exit status: 0 fine, 1 a mismatch or finding, 2 bad input."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import warnings
+from typing import Annotated, NoReturn
+
+import typer
+
+import hwsim
+from hwsim.cli.output import complain, group
+
+# Each is a module with an `app` of subcommands, or one `command`. Only the one that is asked for is imported.
+COMMANDS = ("desc", "layout", "swizzle", "banks", "dot", "matmul", "diagnose", "convert", "trick", "amx", "ir", "run")
+COMMANDS += ("conform", "explore", "list")  # type: ignore[assignment]
+
+
+def application(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    app = group("The exact bits that matrix hardware would produce, and why.", "hwsim desc explain 0x4000004000010040")
+
+    @app.callback(invoke_without_command=True)
+    def version(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+        if version:
+            print(f"hwsim {hwsim.__version__}")
+
+    for name in names:
+        module = importlib.import_module(f"hwsim.cli.{'listing' if name == 'list' else name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(name, context_settings={"ignore_unknown_options": True})(module.command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", hwsim.HwsimWarning)
+        warnings.showwarning = lambda message, *_: complain("warning", message)  # type: ignore[assignment]
+        try:
+            application((arguments[0],) if arguments[0] in COMMANDS else COMMANDS)(arguments, prog_name="hwsim")
+        except hwsim.HwsimError as error:
+            complain("error", error)
+            sys.exit(2)
+        except MemoryError:
+            complain("error", "There is not enough memory for this. Pass smaller arrays.")
+            sys.exit(2)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(0)

@@ -1,0 +1,106 @@
+"""Arrays in .npy and .npz files. Nothing is unpickled."""
+
+from __future__ import annotations
+
+import ast
+import io
+import lzma
+import math
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from hwsim.errors import InvalidInput, either
+from hwsim.files import write_atomically
+from hwsim.numerics.arrays import Array, as_bits, as_numpy
+from hwsim.numerics.formats import format_of
+
+MAX_BYTES = 4 << 30
+_BROKEN = (OSError, EOFError, ValueError, SyntaxError, LookupError, TypeError, RuntimeError)
+
+
+def read_array(source: str, key: str | None = None, dtype: str | None = None) -> Array:
+    """From FILE.npy, FILE.npz:NAME, or an .npz that has `key` or only one array. It is row-major and writable.
+
+    What `np.save` wrote for an ml_dtypes array has lost its type, and comes back as unsigned bit patterns.
+    `dtype` says what such patterns are.
+    """
+    path, _, name = source.rpartition(":") if re.search(r"\.npz:[^/\\]+$", source, re.I) else (source, "", "")
+    try:
+        with Path(path).open("rb") as file:
+            if file.read(2) != b"PK":
+                file.seek(0)
+                array, is_raw = _read_npy(file)
+            else:
+                with zipfile.ZipFile(file) as archive, archive.open(_member(archive, name, key)) as member:
+                    array, is_raw = _read_npy(member)
+        if dtype is None:
+            return array
+        format = format_of(dtype)
+        if array.dtype.kind == "i" and array.itemsize == format.code_dtype.itemsize:  # as torch's .view(int16) gives
+            array = array.view(format.code_dtype)
+        return (
+            array.view(format.dtype)
+            if is_raw and array.itemsize == format.dtype.itemsize
+            else as_bits(array, "it", format).to_numpy()
+        )
+    except InvalidInput as error:
+        raise InvalidInput(f"Cannot read {source}: {error}") from None
+    except (*_BROKEN, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
+        cause = getattr(error, "strerror", None) or "it is truncated, or no .npy or .npz file"
+        raise InvalidInput(f"Cannot read {source}: {cause}.") from None
+
+
+def names_in(path: str) -> list[str]:
+    """The arrays of an .npz, or none if it is not one."""
+    if not zipfile.is_zipfile(path):
+        return []
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [name.removesuffix(".npy") for name in archive.namelist()]
+    except zipfile.BadZipFile:
+        return []
+
+
+def write_arrays(path: Path, arrays: dict[str, Array]) -> None:
+    """To an .npz, or one array to an .npy. Types that NumPy lacks are saved as unsigned bit patterns."""
+    plain = {name: x if x.dtype.type.__module__ == "numpy" else x.view(f"u{x.itemsize}") for name, x in arrays.items()}
+    buffer = io.BytesIO()
+    if path.suffix.lower() == ".npz":
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, array in plain.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+    elif len(plain) == 1:
+        np.save(buffer, *plain.values(), allow_pickle=False)  # type: ignore[call-arg,misc]
+    else:
+        raise InvalidInput(f"There are {len(plain)} results ({', '.join(plain)}), and {path} holds one. Name an .npz.")
+    write_atomically(path, buffer.getvalue())
+
+
+def _member(archive: zipfile.ZipFile, name: str, key: str | None) -> str:
+    members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+    found = [x for x in members if x == name] if name else [x for x in members if x.lower() == key or len(members) == 1]
+    if not found:
+        raise InvalidInput(f"it has {either(members or ['nothing'])}. Name one, as in FILE.npz:NAME.")
+    return members[found[0]]
+
+
+def _read_npy(file: IO[bytes]) -> tuple[Array, bool]:
+    """NumPy's own reader refuses the "<f1" that it writes for e5m2, and allocates whatever a header claims."""
+    major, _ = np.lib.format.read_magic(file)
+    length = int.from_bytes(file.read(2 if major == 1 else 4), "little")
+    header = ast.literal_eval(file.read(min(length, 10_000)).decode("latin1").strip())
+    descr, shape = header["descr"], tuple(header["shape"])
+    if not isinstance(descr, str) or "O" in descr:
+        raise InvalidInput("it holds Python objects or records. Save an array of numbers.")
+    raw = re.fullmatch(r"([<>|=]?)(?:V([1248])|f1)", descr)
+    dtype = np.dtype(f"{'>' if raw[1] == '>' else '<'}u{raw[2] or 1}" if raw else descr)
+    if not 0 <= (size := math.prod(shape) * dtype.itemsize) <= MAX_BYTES:
+        raise InvalidInput(f"its array has {size} bytes, over the limit of {MAX_BYTES >> 30} GB.")
+    array = np.frombuffer(file.read(size), dtype).reshape(shape, order="F" if header["fortran_order"] else "C")
+    return np.array(as_numpy(array, "it"), order="C"), bool(raw)

@@ -1,0 +1,78 @@
+"""Numbers and shapes as people type or paste them."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from hwsim.errors import InvalidInput
+from hwsim.files import read_text
+from hwsim.numerics.arrays import Array
+from hwsim.numerics.formats import Format, IntFormat
+
+
+def integer(text: str, what: str, *, hexadecimal: bool = False) -> int:
+    """Decimal unless it has 0x or a letter. With `hexadecimal`, only a negative number is decimal."""
+    digits = re.sub(r"[_']|(u?l{0,2}|[ui](8|16|32|64))[,;]?$", "", text.strip().lower())
+    if re.fullmatch(r"-[0-9]{1,40}" if hexadecimal else r"[-+]?[0-9]{1,40}", digits):
+        return int(digits)
+    if re.fullmatch(r"-?(0x)?[0-9a-f]{1,40}", digits):
+        return int(digits, 16)
+    raise InvalidInput(f"{what} is {text!r:.60}. Pass an integer, such as 1024 or 0x400.")
+
+
+def words(texts: str | Iterable[str]) -> list[str]:
+    """The items of a list, whether commas, spaces or brackets set them apart."""
+    return re.findall(r"[^\s,;()\[\]{}]+", texts if isinstance(texts, str) else " ".join(texts))
+
+
+def integers(text: str, what: str, count: int | None = None) -> tuple[int, ...]:
+    """Such as 64x16, 64,16 or (64, 16)."""
+    parts = words(re.sub(r"(?<=\d)(?<!\b0)\s*[xX\u00d7*]\s*(?=\d)", ",", text))
+    if not parts or count not in (None, len(parts)):
+        raise InvalidInput(f"{what} is {text!r:.60}. Pass {count or 'some'} integers, with commas between.")
+    return tuple(integer(part, what) for part in parts)
+
+
+def values(texts: str | Iterable[str], format: Format, what: str, *, rounds: bool = False) -> Array:
+    """Numbers such as 1.5, 2^-12, -inf or 0x1.8p3, or bit patterns such as 0x3F80. Only with `rounds` is any rounded."""
+    from hwsim.numerics.arrays import exact_scalar
+    from hwsim.numerics.conversion import convert
+
+    codes = []
+    for word in (word.lower() for word in words(texts)):
+        if re.fullmatch(r"0x[0-9a-f_']+(u?l{0,2})|0f[0-9a-f]{8}|(?=.*[a-df])[0-9a-f]{2,16}", word):
+            codes.append(integer(word.removeprefix("0f") if len(word) == 10 else word, what, hexadecimal=True))
+            if codes[-1] >> format.bits:
+                raise InvalidInput(f"{what} has {word}, which is wider than the {format.bits} bits of {format}.")
+            continue
+        number = _number(word, what)
+        if rounds and not isinstance(format, IntFormat):
+            codes.append(int(convert(np.float64(number), format).view(format.code_dtype)))
+        else:
+            codes.append(int(exact_scalar(number, f"{what}'s {word}", format).codes))
+    if not codes:
+        raise InvalidInput(f"{what} is empty. Pass numbers such as 1.5,2^-12, or bit patterns such as 0x3F80.")
+    return np.array(codes, format.code_dtype).view(format.dtype)
+
+
+def _number(word: str, what: str) -> float:
+    try:
+        if power := re.fullmatch(r"([-+]?)2(?:\^|\*\*)([-+]?\d{1,4})", word):
+            return float(f"{power[1]}1") * 2.0 ** int(power[2])
+        if re.fullmatch(r"[-+]?\d+", word) and word != "-0":
+            return int(word)
+        return float.fromhex(word) if "x" in word and "p" in word else float(re.sub(r"(?<=[\d.])f$", "", word))
+    except (ValueError, OverflowError):
+        raise InvalidInput(
+            f"{what} has {word!r:.60}. Pass a number such as 1.5 or 2^-12, or bits such as 0x3F80."
+        ) from None
+
+
+def text_or_file(given: str) -> str:
+    """An s-expression itself, "-" for standard input, or a file."""
+    return given if given.lstrip().startswith("(") else sys.stdin.read() if given == "-" else read_text(Path(given))

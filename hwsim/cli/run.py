@@ -1,0 +1,130 @@
+"""`hwsim run`."""
+
+from __future__ import annotations
+
+import math
+import re
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from hwsim import ptx
+from hwsim.cli.arrays import MAX_BYTES, read_array, write_arrays
+from hwsim.cli.inputs import integer, integers
+from hwsim.cli.output import Json, Table, report
+from hwsim.errors import Fault, Hazard, HazardWarning, InvalidInput
+from hwsim.numerics.arrays import Array
+from hwsim.numerics.formats import format_of
+from hwsim.ptx.kernel import DEFAULT_MAX_STEPS
+from hwsim.warpgroup import TensorMap
+
+_OPTION = re.compile(r",(box|swizzle|dtype|element_strides|oob_fill)=")
+
+
+def command(
+    kernel: Annotated[Path, typer.Argument(help="A .ptx file.")],
+    args: Annotated[list[str] | None, typer.Argument(help="One for each parameter.")] = None,
+    grid: Annotated[str, typer.Option(help="Such as 2x2.")] = "1",
+    block: Annotated[str | None, typer.Option(help="By default, the kernel's .reqntid.")] = None,
+    shared: Annotated[str, typer.Option(help="Bytes of dynamic shared memory.")] = "0",
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="An .npz for all arrays, or an .npy for the one result.")
+    ] = None,
+    entry: Annotated[str | None, typer.Option(help="Which kernel, if there are several.")] = None,
+    arch: Annotated[str | None, typer.Option(help="The chip. By default, the PTX's .target.")] = None,
+    checks: Annotated[str, typer.Option(help="error, warn (list every hazard) or off.")] = "error",
+    max_steps: Annotated[int, typer.Option(help="The most instructions for one CTA.")] = DEFAULT_MAX_STEPS,
+    banks: Annotated[bool, typer.Option("--banks", help="Count bank conflicts by line.")] = False,
+    stop_at: Annotated[
+        int | None, typer.Option(help="Stop before this line. --out gets registers and shared memory.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a kernel from its PTX. Input files are never changed, and --out is written only after a clean run.
+
+    \b
+    An argument is a number, null, or an array: FILE.npy, FILE.npz:NAME or zeros:TYPE:SHAPE.
+    NAME= before an array names it in --out. After it, ,box=64x64,swizzle=128,dtype=bf16 makes it a tensor map.
+
+    \b
+    Example:
+      hwsim run conformance/kernels/wmma_gemm.ptx zeros:f16:32x32 zeros:f16:32x32 d=zeros:f32:32x32 32 32 --block 128
+    """
+    loaded, arrays = ptx.load(kernel, entry), _Arrays()
+    passed = [arrays.argument(index, text) for index, text in enumerate(args or ())]
+    before = {name: array.copy() for name, array in arrays.named.items()} if out else {}
+    sizes = integers(grid, "--grid"), integers(block, "--block") if block else None, integer(shared, "--shared")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", HazardWarning)
+            launch = loaded.launch(
+                *sizes, passed, arch, checks=checks, max_steps=max_steps, banks=banks, stop_at=stop_at
+            )
+        problems: list[Hazard | Fault] = [*launch.findings]
+    except (Hazard, Fault) as problem:
+        launch, problems = ptx.Launch(), [problem]
+
+    results, stopped = arrays.named, launch.stopped
+    if stopped:
+        results = {**stopped.registers, "shared": stopped.shared.bytes}
+    elif out and out.suffix.lower() != ".npz":
+        changed = {name: x for name, x in results.items() if x.tobytes() != before[name].tobytes()}
+        results = changed or {name: results[name] for name in arrays.fresh} or results
+    if out and not problems:
+        write_arrays(out, results)
+    counts = ("line", "opcode", "accesses", "wavefronts", "conflicts")
+    uses = [{name: getattr(use, name) for name in counts} for _, use in sorted(launch.banks.items())]
+    findings = [{"code": getattr(each, "code", "fault"), "message": str(each)} for each in problems]
+    data = {"ok": not problems, "steps": launch.steps, "findings": findings, "banks": uses}
+    ending = f"stopped before line {stopped.line}" if stopped else "ran to its end"
+    summary = "" if problems else f"{loaded.name} {ending}, in {launch.steps} steps, with no finding."
+    registers = stopped.registers if stopped else {}
+    shown = [[name, " ".join(f"{int(x):#x}" for x in values[:4])] for name, values in registers.items() if not out]
+    tables = uses and Table.of(uses), shown and Table(["register", "threads 0-3"], shown)
+    report(
+        as_json, data | ({"registers": registers} if stopped else {}), *problems, *tables, summary, found=bool(problems)
+    )
+
+
+class _Arrays:
+    """A file that is named twice is one array, as one pointer passed twice would be."""
+
+    def __init__(self) -> None:
+        self.named: dict[str, Array] = {}
+        self.fresh: list[str] = []
+        self._by_source: dict[str, Array] = {}
+
+    def argument(self, index: int, text: str) -> Any:
+        if text.lower() in ("null", "none", "nullptr"):
+            return None
+        if re.fullmatch(r"[-+]?(\d[\d_]*|0x[0-9a-f_]+)u?l{0,2}", text, re.I):
+            return integer(text, f"Argument {index}")
+        if re.fullmatch(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|nan)", text, re.I):
+            return float(text)
+        named = None if Path(text).exists() else re.match(r"(\w+)=", text)
+        source, *pairs = _OPTION.split(text[named.end() if named else 0 :])
+        options: dict[str, Any] = dict(zip(pairs[::2], pairs[1::2], strict=True))
+        is_new = source.startswith("zeros:")
+        if is_new or source not in self._by_source:
+            self._by_source[source] = _zeros(source) if is_new else read_array(source, dtype=options.get("dtype"))
+            name = named[1] if named else f"arg{index}" if is_new else Path(source.rpartition(".npz:")[2]).stem
+            name += f"_{index}" * (name in self.named)
+            self.named[name] = self._by_source[source]
+            self.fresh += [name] * is_new
+        if not options.keys() - {"dtype"}:
+            return self._by_source[source]
+        if "box" not in options:
+            raise InvalidInput(f"Argument {index} is a tensor map with no box. Add one, as in ,box=64x64.")
+        options |= {key: integers(options[key], key) for key in ("box", "element_strides") if key in options}
+        return TensorMap(self._by_source[source], **options)
+
+
+def _zeros(source: str) -> Array:
+    _, type, shape = (*source.split(":", 2), "")[:3]
+    sizes, dtype = integers(shape, f"The shape in {source}"), format_of(type).dtype
+    if min(sizes) < 0 or len(sizes) > 32 or math.prod(sizes) * dtype.itemsize > MAX_BYTES:
+        raise InvalidInput(f"{source} is negative, or over the limit of {MAX_BYTES >> 30} GB.")
+    return np.zeros(sizes, dtype)

@@ -1,0 +1,10 @@
+"""The conformance harness: record on real hardware, and replay anywhere."""
+
+from hwsim.conform.devices import NoHardware, Simulator
+from hwsim.conform.fuzzing import fuzz
+from hwsim.conform.job import Job
+from hwsim.conform.recorder import present_hardware, record
+from hwsim.conform.recording import Recording
+from hwsim.conform.replaying import replay
+
+__all__ = ["Job", "NoHardware", "Recording", "Simulator", "fuzz", "present_hardware", "record", "replay"]

@@ -1,0 +1,115 @@
+"""Running a job on a GPU, through NVIDIA's `cuda-bindings`."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from hwsim.conform.devices import NoHardware, Origin
+from hwsim.conform.job import Job, Outcome, mapped_view
+from hwsim.numerics.arrays import Array
+from hwsim.numerics.formats import format_of
+
+_DATA_TYPES = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "f64": "FLOAT64", "tf32": "TFLOAT32"}
+_DATA_TYPES |= {"f32_ftz": "FLOAT32_FTZ", "tf32_ftz": "TFLOAT32_FTZ"}
+_MAP_BYTES = 128
+
+
+class DriverError(Exception):
+    pass
+
+
+class Gpu:
+    """The first visible GPU. A fault spoils the whole process, so use it through `Isolated`."""
+
+    def __init__(self) -> None:
+        try:
+            from cuda.bindings import driver
+        except ImportError:
+            raise NoHardware("cuda-bindings is not installed; pip install cuda-bindings") from None
+        self._driver = driver
+        try:
+            self._call("cuInit", 0)
+            device = self._call("cuDeviceGet", 0)
+            self._call("cuCtxSetCurrent", self._call("cuDevicePrimaryCtxRetain", device))
+        except Exception as error:  # the bindings have errors of their own for an absent library
+            raise NoHardware(f"there is no NVIDIA driver or GPU: {str(error).splitlines()[0][:200]}") from None
+        attribute = "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{}".format
+        major, minor = (
+            self._call("cuDeviceGetAttribute", driver.CUdevice_attribute[attribute(part)], device)
+            for part in ("MAJOR", "MINOR")
+        )
+        name, version = self._call("cuDeviceGetName", 128, device).partition(b"\0")[0], self._call("cuDriverGetVersion")
+        self.origin = Origin(
+            "gpu", name.decode(), f"sm_{major}{minor}", f"CUDA {version // 1000}.{version % 1000 // 10}"
+        )
+
+    def run(self, job: Job) -> Outcome:
+        try:
+            module = self._call("cuModuleLoadData", job.source.encode() + b"\0")
+        except DriverError as error:
+            raise NoHardware(f"the driver cannot load this PTX: {error}") from None
+        arrays = {name: np.array(array, order="C") for name, array in job.arrays.items()}
+        pointers = {name: self._call("cuMemAlloc", max(1, array.nbytes)) for name, array in arrays.items()}
+        for name, array in arrays.items():
+            self._call("cuMemcpyHtoD", pointers[name], array.ctypes.data, array.nbytes)
+        outcome = self._launch(job, module, pointers)
+        if outcome.ending == "ok":
+            for name in job.outputs:
+                self._call("cuMemcpyDtoH", arrays[name].ctypes.data, pointers[name], arrays[name].nbytes)
+                outcome.outputs[name] = arrays[name]
+        if outcome.ending != "fault":
+            for pointer in pointers.values():
+                self._call("cuMemFree", pointer)
+            self._call("cuModuleUnload", module)
+        return outcome
+
+    def _launch(self, job: Job, module: Any, pointers: dict[str, Any]) -> Outcome:
+        driver, entry = self._driver, job.source.partition(".entry")[2].partition("(")[0].strip()
+        try:
+            function = self._call("cuModuleGetFunction", module, entry.encode())
+            opt_in = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES  # past 48 KB
+            self._call("cuFuncSetAttribute", function, opt_in, job.shared)
+            values = [self._argument(given, job.arrays, pointers) for given in job.args]
+            addresses = np.array([value.ctypes.data for value in values] or [0], np.uint64)
+            grid = [*job.grid, 1, 1][:3]
+            self._call("cuLaunchKernel", function, *grid, job.block, 1, 1, job.shared, 0, addresses.ctypes.data, 0)
+        except DriverError as error:
+            return Outcome({}, "refused", str(error))
+        try:
+            self._call("cuCtxSynchronize")
+        except DriverError as error:
+            return Outcome({}, "fault", str(error))
+        return Outcome({})
+
+    def _argument(self, given: Any, arrays: dict[str, Array], pointers: dict[str, Any]) -> Array:
+        """The driver copies as many bytes as the parameter has, so eight little-endian ones suit every integer."""
+        if not isinstance(given, dict):
+            return np.array([(int(pointers[given]) if isinstance(given, str) else given or 0) % 2**64], np.uint64)
+        driver, array = self._driver, mapped_view(given, arrays)
+        type = given.get("dtype") or format_of(array.dtype).name
+        swizzle, interleave = (f"{given[key]}B" if given.get(key) else "NONE" for key in ("swizzle", "interleave"))
+        fill = "NAN_REQUEST_ZERO_FMA" if given.get("oob_fill") == "nan" else "NONE"
+        encoded = self._call(
+            "cuTensorMapEncodeTiled",
+            driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_DATA_TYPES.get(type, f'UINT{8 * array.itemsize}')}"],
+            array.ndim,
+            int(pointers[given["array"]]),
+            [driver.cuuint64_t(size) for size in array.shape[::-1]],
+            [driver.cuuint64_t(stride) for stride in array.strides[-2::-1] or (0,)],  # never a null pointer
+            [driver.cuuint32_t(size) for size in given["box"][::-1]],
+            [driver.cuuint32_t(step) for step in given.get("element_strides", [1] * array.ndim)[::-1]],
+            driver.CUtensorMapInterleave[f"CU_TENSOR_MAP_INTERLEAVE_{interleave}"],
+            driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"],
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
+            driver.CUtensorMapFloatOOBfill[f"CU_TENSOR_MAP_FLOAT_OOB_FILL_{fill}"],
+        )
+        return np.frombuffer(ctypes.string_at(encoded.getPtr(), _MAP_BYTES), np.uint8)
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        status, *results = getattr(self._driver, name)(*arguments)
+        if status != self._driver.CUresult.CUDA_SUCCESS:
+            raise DriverError(f"{name}: {status.name}")
+        return results[0] if results else None

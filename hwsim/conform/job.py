@@ -1,0 +1,78 @@
+"""`Job`: a program with its inputs, which a device and the model can both run."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hwsim import ptx
+from hwsim.conform import amx_program
+from hwsim.errors import Fault, HwsimWarning
+from hwsim.numerics.arrays import Array
+from hwsim.warpgroup import TensorMap
+
+
+class Outcome(NamedTuple):
+    """`ending` is "ok", "fault" (a trap), "refused" (by the driver) or "hang". Only "ok" has outputs."""
+
+    outputs: dict[str, Array]
+    ending: str = "ok"
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    """`source` is PTX, or for AMX a C program whose steps are in `args`.
+
+    An argument is an integer (for a float, its bits), None, the name of one of `arrays`, or a dict with that name as "array" and the other
+    arguments of `TensorMap`. `outputs` names the arrays to read back. `about` says what the job is evidence for
+    ("behaviours"), how to read it ("family", "opcode"), and whether PTX leaves its result "undefined".
+    """
+
+    source: str
+    arrays: dict[str, Array]
+    args: list[Any]
+    outputs: list[str]
+    grid: list[int] = field(default_factory=lambda: [1])
+    block: int = 32
+    shared: int = 0
+    about: dict[str, Any] = field(default_factory=dict)
+
+    def launch(self, arch: str | None = None, **options: Any) -> tuple[dict[str, Array], ptx.Launch]:
+        """On the PTX runner, with copies of the arrays."""
+        arrays = {name: array.copy() for name, array in self.arrays.items()}
+
+        def argument(given: Any) -> Any:
+            if isinstance(given, dict):
+                keywords = {key: value for key, value in given.items() if key not in ("array", "shape", "strides")}
+                return TensorMap(mapped_view(given, arrays), **keywords)
+            return arrays[given] if isinstance(given, str) else given
+
+        kernel, args = ptx.load(self.source), [argument(given) for given in self.args]
+        for i, type in enumerate(list(kernel.parameters.values())[: len(args)]):
+            if type in ("f32", "f64"):
+                args[i] = args[i].to_bytes(int(type[1:]) // 8, "little")
+        return arrays, kernel.launch(self.grid, self.block, self.shared, args, arch, **options)
+
+    def simulate(self, arch: str, engine: str = "auto") -> Outcome:
+        """What hwsim says. It raises where it has no answer."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", HwsimWarning)  # settling an assumption is what a job is for
+            if arch == "amx":
+                return Outcome(amx_program.simulate(self.args, self.arrays, engine))
+            try:
+                arrays, _ = self.launch(arch, engine=engine)
+            except Fault as fault:
+                return Outcome({}, "fault", str(fault))
+        return Outcome({name: arrays[name] for name in self.outputs})
+
+
+def mapped_view(tensor_map: dict[str, Any], arrays: dict[str, Array]) -> Array:
+    """The array that a tensor map covers: the whole, or the "shape" and byte "strides" that it gives."""
+    array = arrays[tensor_map["array"]]
+    if "shape" not in tensor_map:
+        return array
+    return np.ndarray(tensor_map["shape"], array.dtype, array.reshape(-1).view(np.uint8), strides=tensor_map["strides"])

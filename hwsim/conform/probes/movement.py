@@ -1,0 +1,73 @@
+"""ldmatrix, stmatrix, movmatrix and shuffles."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from hwsim import warp
+from hwsim.conform.probes.writing import Built, Probe, Writer, seed_of, vector
+from hwsim.isa.chips import Chip
+from hwsim.numerics.arrays import Array
+
+
+def probes(chip: Chip) -> Iterator[Probe]:
+    names = ["ldmatrix"] * (chip.number >= 75) + ["stmatrix"] * (chip.number >= 90)
+    for name, count, trans in itertools.product(names, (1, 2, 4), (False, True)):
+        yield Probe(f"{name}.x{count}{'.trans' * trans}", partial(_matrices, chip, name, count, trans))
+    if chip.number >= 75:
+        yield Probe("movmatrix", partial(_transpose, chip))
+    for mode in ("up", "down", "bfly", "idx"):
+        yield Probe(f"shfl.{mode}", partial(_shuffle, chip, mode))
+
+
+def _matrices(chip: Chip, name: str, count: int, trans: bool) -> Built:
+    rows = 16 * np.random.default_rng(seed_of(name)).permutation(64)[:32, None].astype(np.uint32)
+    memory, words = (
+        np.arange(512, dtype=np.uint16),
+        0x80008000 + 0x10001 * 2 * np.arange(32 * count, dtype=np.uint32) + 0x10000,
+    )
+    arrays = {"memory": memory, "rows": rows, "words": words.reshape(32, count)}
+    writer = Writer(chip.target, arrays)
+    writer.copy("memory", to_shared=True)
+    registers, address = writer.load("words"), f"[{writer.compute('add.u32', '%smem', *writer.load('rows'))}]"
+    operands = (vector(registers), address)[:: 1 if name == "ldmatrix" else -1]
+    writer.add(f"{name}.sync.aligned.m8n8.x{count}{'.trans' * trans}.shared.b16 {', '.join(operands)}")
+    writer.store("words", registers)
+    writer.copy("memory", to_shared=False)
+
+    def expected() -> dict[str, Array]:
+        if name == "ldmatrix":
+            return {"words": warp.ldmatrix(memory, rows.ravel(), count, trans=trans)}
+        warp.stmatrix(after := memory.copy(), rows.ravel(), arrays["words"], trans=trans)
+        return {"memory": after}
+
+    output = "words" if name == "ldmatrix" else "memory"
+    return Built(writer.job([output], 1, 32, memory.nbytes, behaviours=[f"movement/{name}"]), expected)
+
+
+def _transpose(chip: Chip) -> Built:
+    words = np.arange(64, dtype=np.uint16).view(np.uint32)[:, None]
+    writer = Writer(chip.target, {"words": words})
+    writer.store("words", [writer.compute("movmatrix.sync.aligned.m8n8.trans.b16", *writer.load("words"))])
+    return Built(
+        writer.job(["words"], 1, 32, behaviours=["movement/movmatrix"]), lambda: {"words": warp.movmatrix(words)}
+    )
+
+
+def _shuffle(chip: Chip, mode: str) -> Built:
+    """Every lane has its own b and c, with any bits."""
+    choices = np.random.default_rng(seed_of(mode)).integers(0, 1 << 13, (16, 32, 2)).astype(np.uint32)
+    writer = Writer(chip.target, {"choices": choices, "d": np.zeros_like(choices)})
+    result, valid = writer.new(), writer.new(1)
+    writer.add(f"shfl.sync.{mode}.b32 {result}|{valid}, %id, {', '.join(writer.load('choices'))}, -1")
+    writer.store("d", [result, writer.compute("selp.u32", 1, 0, valid)])
+
+    def expected() -> dict[str, Array]:
+        results = (warp.shfl(mode, 32 * i + np.arange(32), *x.T, predicate=True) for i, x in enumerate(choices))
+        return {"d": np.array([np.stack(pair, axis=1) for pair in results], np.uint32)}
+
+    return Built(writer.job(["d"], 1, 512, behaviours=["movement/shfl"]), expected)

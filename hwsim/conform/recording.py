@@ -1,0 +1,115 @@
+"""The file that holds one job and its outcome.
+
+It is a zip of `header.json`, `source`, and the raw little-endian bytes of `inputs/NAME` and `outputs/NAME`. A last
+member, `sha256`, is the digest of the others' names, sizes and bytes, in the order of their names.
+"""
+
+from __future__ import annotations
+
+import datetime
+import hashlib
+import io
+import json
+import lzma
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import hwsim
+from hwsim.conform.devices import Origin
+from hwsim.conform.job import Job, Outcome
+from hwsim.errors import InvalidInput
+from hwsim.files import write_atomically
+from hwsim.numerics.arrays import Array
+from hwsim.numerics.formats import format_of
+
+FORMAT = 1
+SUFFIX = ".hwrec"
+MAX_BYTES = 256 << 20
+_JOB_FIELDS = ("args", "outputs", "grid", "block", "shared", "about")
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str
+    origin: Origin
+    job: Job
+    outcome: Outcome
+    date: str = field(default_factory=lambda: datetime.datetime.now(datetime.UTC).date().isoformat())
+
+    def save(self, folder: Path) -> Path:
+        groups = {"inputs": self.job.arrays, "outputs": self.outcome.outputs}
+        header = {
+            "format": FORMAT,
+            "hwsim": hwsim.__version__,
+            "name": self.name,
+            "date": self.date,
+            "origin": self.origin._asdict(),
+            "job": {name: getattr(self.job, name) for name in _JOB_FIELDS},
+            "ending": self.outcome.ending,
+            "detail": self.outcome.detail,
+            **{
+                group: {name: [format_of(x.dtype).name, *x.shape] for name, x in arrays.items()}
+                for group, arrays in groups.items()
+            },
+        }
+        members = {"header.json": json.dumps(header, indent=1).encode(), "source": self.job.source.encode()}
+        members |= {f"{group}/{name}": x.tobytes() for group, arrays in groups.items() for name, x in arrays.items()}
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+            for name, data in {**members, "sha256": _digest(members)}.items():
+                archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_LZMA)
+        write_atomically(path := folder / f"{self.name}{SUFFIX}", buffer.getvalue())
+        return path
+
+    @classmethod
+    def read(cls, path: Path) -> Recording:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                    raise InvalidInput(f"it unpacks to over {MAX_BYTES >> 20} MB, which is the limit")
+                members = {name: archive.read(name) for name in archive.namelist()}
+            header = json.loads(members["header.json"])
+            if header["format"] > FORMAT:
+                raise InvalidInput(
+                    f"it has format {header['format']}, and this hwsim reads up to {FORMAT}. Upgrade hwsim"
+                )
+            if members.pop("sha256") != _digest(members):
+                raise InvalidInput("it has been altered, since its digest is wrong. Record it again")
+            return cls._of(header, members)
+        except InvalidInput as error:
+            raise InvalidInput(f"Cannot read {path}: {str(error).rstrip('.')}.") from None
+        except (
+            OSError,
+            EOFError,
+            ValueError,
+            LookupError,
+            TypeError,
+            RuntimeError,
+            zipfile.BadZipFile,
+            lzma.LZMAError,
+            zlib.error,
+        ) as error:
+            raise InvalidInput(f"Cannot read {path}: it is truncated, altered or no recording ({error}).") from None
+
+    @classmethod
+    def _of(cls, header: dict[str, Any], members: dict[str, bytes]) -> Recording:
+        def arrays(group: str) -> dict[str, Array]:
+            return {
+                name: np.frombuffer(members[f"{group}/{name}"], format_of(type).dtype).reshape(shape)
+                for name, (type, *shape) in header[group].items()
+            }
+
+        job = Job(members["source"].decode(), arrays("inputs"), **header["job"])
+        outcome = Outcome(arrays("outputs"), header["ending"], header["detail"])
+        return cls(header["name"], Origin(**header["origin"]), job, outcome, header["date"])
+
+
+def _digest(members: dict[str, bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for name, data in sorted(members.items()):
+        digest.update(f"{name}\0{len(data)}\0".encode() + data)
+    return digest.hexdigest().encode()

@@ -1,0 +1,106 @@
+"""Holding the model against recordings."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from hwsim.conform.failing import describe_case, dot_product
+from hwsim.conform.published import RESULT_NAME, read_published
+from hwsim.conform.recording import SUFFIX, Recording
+from hwsim.errors import Hazard, InvalidInput, Unsupported
+from hwsim.numerics.arrays import Array
+
+
+@dataclass(frozen=True)
+class Result:
+    """One probe. A case is one output element, or one fault. `origin` is "gpu", "amx", "published" or "simulator".
+
+    `note` has the smallest failing case, or says why nothing was compared.
+    """
+
+    name: str
+    origin: str
+    device: str
+    cases: int
+    mismatches: int
+    note: str = ""
+    behaviours: list[str] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> str:
+        return "DIFFERS" if self.mismatches else "same" if self.cases else "not modelled"
+
+
+def replay(*paths: str | os.PathLike[str], engine: str = "auto") -> Iterator[Result]:
+    """A result for each recording in these files and folders, and for each public result file."""
+    for path in _files(map(Path, paths)):
+        yield _published(path, engine) if RESULT_NAME.fullmatch(path.name) else compare(Recording.read(path), engine)
+
+
+def compare(recording: Recording, engine: str = "auto") -> Result:
+    job, theirs, origin = recording.job, recording.outcome, recording.origin
+
+    def result(cases: int, mismatches: int, note: str = "") -> Result:
+        return Result(
+            recording.name, origin.kind, origin.device, cases, mismatches, note, job.about.get("behaviours", [])
+        )
+
+    ending = f"{theirs.ending} {theirs.detail}".strip()
+    if "undefined" in job.about:
+        return result(0, 0, f"{job.about['undefined']} (the device: {ending})")
+    try:
+        ours = job.simulate(origin.arch, engine)
+    except Unsupported as error:
+        return result(0, 0, " ".join(str(error).split()))
+    except (Hazard, InvalidInput) as error:  # a probe that is meant to be undefined says so
+        return result(1, 1, f"The device: {ending}. The model: {error}")
+    if ours.ending != theirs.ending:
+        return result(1, 1, f"The device: {ending}. The model: {ours.ending} {ours.detail}")
+    if ours.ending != "ok":
+        return result(1, 0)
+    cases = mismatches = 0
+    note = ""
+    for name, model in ours.outputs.items():
+        if name not in theirs.outputs or theirs.outputs[name].shape != model.shape:
+            raise InvalidInput(f"The recording {recording.name} lacks its output {name}. Record it again.")
+        got, wanted = _codes(theirs.outputs[name]), _codes(model)
+        wrong = np.argwhere(got != wanted)
+        cases, mismatches = cases + got.size, mismatches + len(wrong)
+        if len(wrong) and not note:
+            note = describe_case(job, origin.arch, name, wrong, got, wanted)
+    return result(cases, mismatches, note)
+
+
+def _published(path: Path, engine: str) -> Result:
+    cases = read_published(path)
+    got, wanted, note = _codes(cases.d), _codes(cases.model(engine)), ""
+    if (wrong := np.flatnonzero(got != wanted)).size:
+        i = min(wrong, key=lambda row: np.count_nonzero(cases.a[row]))
+        note = f"case {i + 1}: the device gave {got[i]:#x}, the model {wanted[i]:#x}, for "
+        note += dot_product(cases.a[i], cases.b[i], cases.c[i])
+    name, behaviour = "/".join(path.absolute().parts[-3:]), cases.datapath.behaviour or ""
+    return Result(name, "published", path.name.split("_")[1], got.size, wrong.size, note, [behaviour])
+
+
+def _codes(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")
+
+
+def _files(paths: Iterable[Path]) -> list[Path]:
+    found: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise InvalidInput(f"{path} does not exist. Pass a recording, or a folder that holds some.")
+        inside = (x for x in sorted(path.rglob("*")) if x.suffix == SUFFIX or RESULT_NAME.fullmatch(x.name))
+        files = [x for x in inside if not x.name.startswith("._")] if path.is_dir() else [path]  # macOS's side files
+        if not files:
+            raise InvalidInput(f"{path} holds no recordings. Pass a folder with *{SUFFIX} or d_GPU_fp32.txt files.")
+        found |= {file.resolve(): file for file in files}
+    if not found:
+        raise InvalidInput("No path is given. Pass a recording, or a folder that holds some.")
+    return list(found.values())

@@ -1,0 +1,49 @@
+"""Reading text as editors save it, and writing files whole."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from pathlib import Path
+
+from hwsim.errors import InvalidInput
+
+MAX_TEXT = 32 << 20
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT + 1)
+    except (OSError, ValueError) as error:
+        raise InvalidInput(f"Cannot read {str(path)!r:.300}: {getattr(error, 'strerror', error)}.") from None
+    if len(data) > MAX_TEXT:
+        raise InvalidInput(f"{path} is over the limit of {MAX_TEXT >> 20} MB. Pass a smaller file.")
+    return decoded(data)
+
+
+def decoded(data: bytes) -> str:
+    """UTF-8, or UTF-16 with its mark, as PowerShell redirects."""
+    return data.decode(
+        "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig", "replace"
+    )
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    """A reader finds the old file or the new one, and never a part."""
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{target.name[:200]}.{os.getpid()}.partial")
+    try:
+        if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
+            Path(path).write_bytes(data)
+            return
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InvalidInput(f"Cannot write {path}: {error.strerror}. Choose another place.") from None

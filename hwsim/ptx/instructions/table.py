@@ -1,0 +1,86 @@
+"""The table of instructions other than the lane-wise ones, which `hwsim.alu` has.
+
+A pattern is the opcode's fixed start, then its qualifiers in any order. "a|b" is a choice, brackets make one
+optional, and "..." leaves the rest to the decoder.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from hwsim.errors import IllegalInstruction, Unsupported
+from hwsim.numerics.lanewise.table import mnemonics
+from hwsim.ptx.program import Run
+from hwsim.ptx.site import Site
+
+Decoder = Callable[[Site], Run]
+PATTERNS: dict[str, Decoder] = {}
+
+_UNMODELLED = {
+    "clusters are": "mapa getctarank clusterlaunchcontrol multimem",
+    "tcgen05 is": "tcgen05",
+    "textures and surfaces are": "tex tld4 txq istypep suld sust sured suq",
+    "video instructions are": " ".join(
+        f"v{name}{width}"
+        for name in ("add", "sub", "absdiff", "min", "max", "avrg", "set", "shl", "shr", "mad")
+        for width in ("", "2", "4")
+    ),
+    "it is": "alloca stacksave stackrestore fns discard",
+}
+
+
+def decodes(*patterns: str) -> Callable[[Decoder], Decoder]:
+    def register(decoder: Decoder) -> Decoder:
+        PATTERNS.update(dict.fromkeys(patterns, decoder))
+        return decoder
+
+    return register
+
+
+def decode(site: Site) -> Run:
+    return _decoder_of(site.step.opcode)(site)
+
+
+@lru_cache(maxsize=4096)
+def _decoder_of(opcode: str) -> Decoder:
+    mnemonic, complaints = opcode.partition(".")[0], []
+    if mnemonic in mnemonics():
+        from hwsim.ptx.instructions.lanewise import lanewise
+
+        return lanewise
+    for pattern, decoder in PATTERNS.items():
+        starts, *groups = pattern.split()
+        for start in starts.split("|"):
+            if f"{opcode}.".startswith(f"{start}."):
+                stray, lacking = _fit(opcode[len(start) :].split(".")[1:], groups)
+                if not stray and not lacking:
+                    return decoder
+                complaints.append((len(stray), len(lacking), stray, lacking))
+    if complaints:
+        *_, stray, lacking = min(complaints)
+        if stray:
+            cause = (
+                "clusters are" if "cluster" in opcode and "cluster" in stray[0] else f"it is, with .{stray[0][:40]},"
+            )
+            raise Unsupported(f"{cause} not modelled")
+        raise IllegalInstruction(f"it needs .{lacking[0].replace('|', ' or .')}")
+    for cause, names in _UNMODELLED.items():
+        if mnemonic in names.split():
+            raise Unsupported(f"{cause} not modelled")
+    if any(pattern.startswith(f"{mnemonic}.") for pattern in PATTERNS):
+        raise Unsupported("this form is not modelled")
+    raise IllegalInstruction("there is no such instruction")
+
+
+def _fit(words: list[str], groups: list[str]) -> tuple[list[str], list[str]]:
+    """The words that fit no group, and the required groups that no word fits."""
+    if groups == ["..."]:
+        return [], []
+    unused, stray = list(groups), []
+    for word in words:
+        if group := next((group for group in unused if word in group.strip("[]").split("|")), None):
+            unused.remove(group)
+        else:
+            stray.append(word)
+    return stray, [group for group in unused if not group.startswith("[")]

@@ -1,0 +1,201 @@
+"""Parsing PTX as nvcc and Triton emit it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from hwsim.ptx.syntax import Address, Block, Declaration, Function, Group, Label, Module, Name, Operand, Statement
+from hwsim.ptx.tokens import Token, Tokens, error_at
+
+T = TypeVar("T")
+
+_SPACES = (".reg", ".param", ".local", ".shared", ".const", ".global")
+_LINKAGES = (".visible", ".extern", ".weak", ".common")
+_TYPE = re.compile(r"\.(pred|[bsu](8|16|32|64)|b128|f(16|32|64)|f16x2|texref|samplerref|surfref)")
+_CLOSERS = {"{": "}", "(": ")"}
+
+
+def parse(text: str) -> Module:
+    return _Parser(text.replace("\r\n", "\n").replace("\r", "\n")).module()
+
+
+class _Parser(Tokens):
+    _source: tuple[str, str] | None = None
+
+    def module(self) -> Module:
+        module = Module()
+        while self.next.kind != "end":
+            if self.next.text in _SPACES:
+                module.variables += self._declarations()
+            elif self.next.text in (".entry", ".func"):
+                function = self._function()
+                earlier = module.functions.get(function.name)
+                if earlier and earlier.body and function.body:
+                    raise error_at(function.line, 1, f"{function.name} is defined on line {earlier.line} already.")
+                module.functions[function.name] = earlier if earlier and earlier.body else function
+            else:
+                self._directive(module)
+        if not module.target:
+            raise self.error("there is no .target. Start the text with, say, .version 8.0 and .target sm_90a.")
+        return module
+
+    def _directive(self, module: Module) -> None:
+        if self.next.text == "#":
+            raise self.error("hwsim has no preprocessor. Run the text through cpp -P first.")
+        token = self.take_kind("directive", "a directive such as .version or .entry")
+        if token.text == ".version":
+            self.take_kind("number", "a version such as 8.0")
+        elif token.text == ".target":
+            module.target = self._separated(self._name)[0]
+        elif token.text == ".address_size":
+            module.address_size = self.integer()
+        elif token.text == ".file":
+            number, name = self.take().text, self.take_kind("string", "a file name").text
+            module.files[number] = re.split(r"[/\\]", name[1:-1])[-1]
+            self.rest_of_line(token.line)
+        elif token.text in (".section", ".pragma", ".alias"):
+            self.skip_past("}" if token.text == ".section" else ";")
+        elif token.text not in _LINKAGES:
+            raise error_at(token.line, token.column, f"{token.text[:40]} is not a directive that can stand here.")
+
+    def _function(self) -> Function:
+        start = self.take()
+        results = self._parameters() if start.text == ".func" else []
+        name, parameters, tuning = self._name(), self._parameters(), {}
+        while self.next.kind == "directive":
+            if (word := self.take().text) == ".pragma":
+                self.skip_past(";")
+            else:
+                tuning[word] = tuple(self._separated(self.integer)) if self.next.kind == "number" else ()
+        body = None if self.accept(";") else self._block()
+        return Function(start.line, name, start.text == ".entry", results, parameters, tuning, body)
+
+    def _parameters(self) -> list[Declaration]:
+        def parameter() -> Declaration:
+            if self.next.text not in (".param", ".reg"):
+                raise self.expected(".param")
+            return self._declarator(*self._qualifiers())
+
+        return self._until(")", parameter) if self.accept("(") else []
+
+    def _block(self) -> Block:
+        self.expect("{")
+        block = Block()
+        with self.nested():
+            while not self.accept("}"):
+                if self.next.text == "{":
+                    block.items.append(self._block())
+                elif self.next.text in _SPACES:
+                    block.items += self._declarations()
+                elif self.next.text == ".loc":
+                    words = [token.text for token in self.rest_of_line(self.take().line)]
+                    self._source = (words[0], words[1]) if len(words) > 1 else None
+                elif self.accept(".pragma"):
+                    self.skip_past(";")
+                elif not self.accept(";") and not self.accept(".extern"):
+                    block.items.append(self._statement())
+        return block
+
+    def _statement(self) -> Statement | Label:
+        guard = None
+        if self.accept("@"):
+            negated = self.accept("!")
+            guard = Name(self._name(), negated)
+        first = self.take_kind("name", "an instruction, a label or '}'")
+        if guard is None and self.accept(":"):
+            return self._label(first)
+        opcode = first.text
+        while self.next.kind == "directive" and self.next.line == first.line:
+            opcode += self.take().text
+        return Statement(first.line, first.column, opcode, tuple(self._until(";", self._operand)), guard, self._source)
+
+    def _label(self, token: Token) -> Label:
+        if self.next.text in (".callprototype", ".calltargets"):
+            self.skip_past(";")
+        targets = self._until(";", self._name) if self.accept(".branchtargets") else ()
+        return Label(token.line, token.column, token.text, tuple(targets))
+
+    def _operand(self) -> Operand:
+        if self.accept("["):
+            base = self._symbol() if self.next.kind == "name" else self.integer()
+            with self.nested():
+                rest = self._separated(self._operand) if self.accept(",") else [None]
+            self.expect("]")
+            return Address(base, rest[-1])
+        if self.next.text == "{" or (self.next.text == "(" and self.peek().text[:1] not in tuple("0123456789(~-")):
+            with self.nested():
+                kind = self.take().text
+                operand: Operand = Group(kind, tuple(self._until(_CLOSERS[kind], self._operand)))
+        elif self.next.text == "!" and self.peek().kind == "name":
+            self.take()
+            operand = Name(self._name(), negated=True)
+        elif self.next.kind == "name" and self.next.text != "WARP_SZ":
+            operand = self._symbol()
+        elif self.next.kind == "number" or self.next.text in ("WARP_SZ", *"(-+~!"):
+            return self.constant()
+        else:
+            raise self.expected("an operand")
+        return Group("|", (operand, Name(self._name()))) if self.accept("|") else operand
+
+    def _symbol(self) -> Name:
+        name = self._name()
+        if generic := name == "generic" and self.accept("("):
+            name = self._name()
+            self.expect(")")
+        return Name(name, offset=self.integer() if self.next.text in ("+", "-") else 0, generic=generic)
+
+    def _declarations(self) -> list[Declaration]:
+        qualifiers = self._qualifiers()
+        return self._until(";", lambda: self._declarator(*qualifiers))
+
+    def _qualifiers(self) -> tuple[str, str, int, int]:
+        space, type, vector, align, is_pointer = self.take().text[1:], "", 1, 0, False
+        while self.next.kind == "directive":
+            if self.accept(".align"):
+                bytes = self.integer()
+                if bytes < 1 or bytes & (bytes - 1):
+                    raise self.error(f".align is {bytes}. Use a power of two.")
+                align = align if is_pointer else bytes  # after .ptr, it describes what is pointed to
+            elif self.accept(".attribute"):
+                self.skip_past(")")
+            elif self.next.text in (".v2", ".v4"):
+                vector = int(self.take().text[2])
+            elif _TYPE.fullmatch(self.next.text):
+                type = self.take().text[1:]
+            elif self.next.text == ".ptr" or (is_pointer and self.next.text in _SPACES):
+                is_pointer = bool(self.take())
+            else:
+                break
+        if not type:
+            raise self.expected("a type such as .b32")
+        return space, type, vector, align
+
+    def _declarator(self, space: str, type: str, vector: int, align: int) -> Declaration:
+        token, count, shape = self.take_kind("name", "a name"), None, []
+        if self.accept("<"):
+            count = self.integer()
+            self.expect(">")
+        while self.accept("["):
+            shape.append(0 if self.next.text == "]" else self.integer())
+            if shape[-1] < 0 or len(shape) > 8:
+                raise self.error("an array has up to 8 lengths, and none is negative.")
+            self.expect("]")
+        initial = self._operand() if self.accept("=") else None
+        return Declaration(*token[2:], space, type, token.text, vector, align, tuple(shape), count, initial)
+
+    def _name(self) -> str:
+        return self.take_kind("name", "a name").text
+
+    def _separated(self, item: Callable[[], T]) -> list[T]:
+        items = [item()]
+        while self.accept(","):
+            items.append(item())
+        return items
+
+    def _until(self, closer: str, item: Callable[[], T]) -> list[T]:
+        items = [] if self.next.text == closer else self._separated(item)
+        if not self.accept(closer):
+            raise self.expected(f"',' or {closer!r}")
+        return items

@@ -1,0 +1,212 @@
+"""Recording, replay and fuzzing. The recordings here come from the simulator, and test only the harness."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hwsim
+from conformance.evidence import RECORDINGS
+from hwsim import conform
+from hwsim.conform.isolation import Isolated
+from hwsim.conform.job import Outcome
+from hwsim.conform.probes import all_probes
+from hwsim.conform.status import status
+from tests.support import REPOSITORY, cli, run_python
+
+PROBES = {probe.name: probe for probe in all_probes("sm_90")}
+SOME = [PROBES[next(x for x in PROBES if x.startswith(start))] for start in
+        ("mma.m16n8k16.row.col.f32.bf16", "wgmma.m64", "wgmma.sp", "descriptor-aligned-K", "cvt-f16", "fault-tma-store")]  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    list(conform.record(conform.Simulator(), SOME, folder := tmp_path_factory.mktemp("recordings")))
+    return folder
+
+
+def test_simulated_recordings_replay_but_are_no_evidence(folder):
+    results = list(conform.replay(folder))
+    assert [(x.verdict, x.origin) for x in results] == [("same", "simulator")] * len(SOME)
+    assert status(results) == status()
+    assert status([replace(x, origin="gpu") for x in results])["addressing/wgmma"].level == "recorded"
+    data = json.loads(cli("conform", "replay", folder, "--json"))
+    assert (data["cases"], data["mismatches"], data["hardware_cases"]) == (sum(x.cases for x in results), 0, 0)
+    assert {result for _, result in conform.record(conform.Simulator(), SOME, folder)} == {"kept"}
+
+
+@pytest.mark.parametrize(
+    ("file", "right", "wrong", "shown"),
+    [
+        ("isa/arithmetic.py", '("f16", "bf16"),  16, 25', '("f16", "bf16"),  16, 24', "a = "),
+        ("layout/swizzles.py", "address // ROW_BYTES - base", "address // ROW_BYTES // 2 - base", "the device read"),
+        ("isa/operands.py", "fragments.b_fragment(opcode.k, opcode.n, bits)",
+         "replace(x := fragments.b_fragment(opcode.k, opcode.n, bits), value_modes=x.value_modes[::-1])", "a = "),
+    ],
+)  # fmt: skip
+def test_a_mistake_planted_in_the_model_is_caught(file, right, wrong, shown, folder, tmp_path):
+    shutil.copytree(REPOSITORY / "hwsim", tmp_path / "hwsim", ignore=shutil.ignore_patterns("*.nb?"))
+    text = (tmp_path / "hwsim" / file).read_text()
+    assert right in text
+    (tmp_path / "hwsim" / file).write_text(text.replace(right, wrong))
+    program = f"from hwsim.cli import main\ntry: main(['conform', 'replay', {str(folder)!r}])\nexcept SystemExit as e: print(e.code)"
+    output = run_python(program, cwd=tmp_path)
+    assert output.endswith("\n1")
+    assert shown in output
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("cut", "truncated"),
+        ("data", "altered"),
+        ("origin", "altered"),
+        ("format", "format 2"),
+        ("none", "no recordings"),
+    ],
+)
+def test_a_damaged_recording_is_refused(change, message, folder, tmp_path):
+    source, target = next(folder.glob("mma*")), tmp_path / "x.hwrec"
+    if change == "cut":
+        target.write_bytes(source.read_bytes()[:-30])
+    elif change != "none":
+        edits = {
+            "data": (b"mma.sync", b"mma.synk"),
+            "origin": (b"simulator", b"gpu"),
+            "format": (b'"format": 1', b'"format": 2'),
+        }
+        with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+            for name in old.namelist():
+                new.writestr(name, old.read(name).replace(*edits[change]))
+    assert message in cli("conform", "replay", tmp_path, status=2)
+
+
+def test_the_public_recordings(vector_root, tmp_path):
+    data = json.loads(cli("conform", "replay", vector_root / "gpu-dot-products", "--json"))
+    assert (data["cases"], data["mismatches"]) == (60_000, 0)
+    shutil.copytree(vector_root / "gpu-dot-products/A100/bf16", tmp_path / "bf16", copy_function=shutil.copyfile)
+    lines = (results := tmp_path / "bf16/d_A100_fp32.txt").read_text().split()
+    results.write_text("\r\n".join([*lines[:4], lines[4][:-1] + "10"[int(lines[4][-1])], *lines[5:]]), "utf-8-sig")
+    assert "case 5: the device gave" in cli("conform", "replay", tmp_path, status=1)
+    results.write_text("\n".join(lines[:-1]))
+    assert "truncated" in cli("conform", "replay", tmp_path, status=2)
+
+
+def test_the_projects_own_recordings_replay_and_are_all_from_hardware():
+    found = list(RECORDINGS.rglob("*.hwrec"))
+    results = list(conform.replay(*found)) if found else []
+    assert [x for x in results if x.mismatches or x.origin == "simulator"] == []
+    assert bool(found) == any(entry.level == "recorded" for entry in hwsim.evidence.table().values())
+
+
+@pytest.mark.hardware
+def test_recording_here(tmp_path):
+    try:
+        devices = conform.present_hardware()
+    except conform.NoHardware:
+        assert "GPU: " in cli("conform", "record", "--out", tmp_path / "new", status=2)
+        assert not (tmp_path / "new").exists()
+        return
+    for device in devices:
+        list(conform.record(device, all_probes(device.origin.arch)[:4], tmp_path))
+    assert sum(result.mismatches for result in conform.replay(tmp_path)) == 0
+
+
+@dataclass(frozen=True)
+class Unreliable(conform.Simulator):
+    def run(self, job):
+        if "shfl.sync.up" in job.source:
+            time.sleep(60)
+        if "shfl.sync.down" in job.source:
+            os._exit(1)
+        return Outcome({}, "fault", str(os.getpid())) if "shfl.sync.bfly" in job.source else super().run(job)
+
+
+def test_recording_survives_a_hang_a_crash_and_a_fault(tmp_path):
+    probes = [PROBES[f"shfl.{mode}"] for mode in ("up", "down", "bfly", "idx")]
+    results = [result.split()[0] for _, result in conform.record(Isolated(Unreliable, timeout=3), probes, tmp_path)]
+    assert results == ["hang", "skipped:", "fault", "ok"]
+    assert {x.name: x.verdict for x in conform.replay(tmp_path)} == {
+        "shfl.up": "DIFFERS",
+        "shfl.bfly": "DIFFERS",
+        "shfl.idx": "same",
+    }
+
+
+def test_the_driver_calls_through_the_real_bindings(tmp_path):
+    """The enums' numbers are those of the driver's reference."""
+    pytest.importorskip("cuda.bindings")
+    stub = Path(__file__).with_name("stub_driver.c")
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", stub, "-o", tmp_path / "libcuda.so.1"], check=True
+    )
+    program = """if True:
+        from dataclasses import replace
+        from hwsim.conform import cuda, probes
+        job = probes.tma.box("load", box=[16, 32], swizzle=64, element_strides=[2, 1]).job
+        outcome = (gpu := cuda.Gpu()).run(replace(job, shared=98304, grid=[3, 2]))
+        print(*gpu.origin, outcome.ending, outcome.detail or outcome.outputs["complete"][:2])"""
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
+    assert run_python(program, env=environment).splitlines() == [
+        "load .version",
+        "entry probe",
+        "attribute 8 = 98304",
+        "map type 1 rank 2 data 5 sizes 96 24 stride 192 box 32 16 steps 1 2 modes 0 2 0 0",
+        "launch 3 2 1, 32 1 1, 98304, map 0..127",
+        "gpu Stub sm_90 CUDA 13.0 ok [ 0 77]",
+    ]
+    assert run_python(program, env={**environment, "STUB_FAULT": "1"}).endswith("CUDA_ERROR_MISALIGNED_ADDRESS")
+
+
+@dataclass(frozen=True)
+class AnotherChip(conform.Simulator):
+    """It claims to be an A100, and adds as an H100 does."""
+
+    def run(self, job):
+        return job.simulate("sm_90")
+
+
+def test_fuzzing_shrinks_a_mismatch_to_one_dot_product(tmp_path):
+    trial = next(x for x in conform.fuzz(partial(AnotherChip, "sm_80"), trials=60) if x.recording)
+    arrays = trial.recording.job.arrays
+    assert 0 < np.count_nonzero(arrays["a"]) <= 8
+    assert 0 < np.count_nonzero(arrays["b"]) <= 8
+    (result,) = conform.replay(trial.recording.save(tmp_path))
+    assert (result.mismatches, result.note) == (1, trial.note)
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "amx"])
+def test_the_engines_agree_and_an_executor_changes_nothing(arch):
+    device = partial(conform.Simulator, arch, "numba")
+    alone = list(conform.fuzz(device, 3, trials=6))
+    with ThreadPoolExecutor(2) as pool:
+        assert list(conform.fuzz(device, 3, trials=6, executor=pool)) == alone
+    assert all(trial.cases and not trial.recording for trial in alone)
+
+
+def test_campaigns_and_audits_on_a_dask_cluster():
+    distributed = pytest.importorskip("distributed")
+    device = partial(conform.Simulator, "sm_90", "numpy")
+    audit = partial(
+        hwsim.audit,
+        lambda x: (x >> 16).astype(np.uint16),
+        "f32",
+        "bf16",
+        "rz",
+        bits=True,
+        inputs=range(0x7E000000, 1 << 31),
+    )
+    with distributed.Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+        assert list(conform.fuzz(device, trials=8, executor=client.get_executor())) == list(
+            conform.fuzz(device, trials=8)
+        )
+        assert str(audit(executor=client.get_executor())) == str(audit())

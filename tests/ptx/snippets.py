@@ -1,0 +1,36 @@
+"""Small kernels, written as their bodies."""
+
+import numpy as np
+
+import hwsim
+
+HEAD = """.version 8.7
+.target sm_90a
+.address_size 64
+.shared .align 1024 .b8 smem[16384];
+{}
+.visible .entry k(.param .u64 out) {{
+.reg .pred p, q; .reg .b16 h, g; .reg .b32 t, w, s, mine, x, y, z, a<4>, d<4>; .reg .b64 o, u, v;
+mov.u32 t, %tid.x; shr.u32 w, t, 5; mov.u32 s, smem; mad.lo.u32 mine, t, 4, s; ld.param.u64 o, [out];
+"""
+FIRST_LINE = 9
+TAIL = "\nmad.wide.u32 o, t, 4, o; st.global.u32 [o], x;\nret;\n}"
+
+
+def kernel(body, outside=""):
+    return hwsim.ptx.load(HEAD.format(outside) + body + TAIL)
+
+
+def run(body, block=64, outside="", **options):
+    """Each thread's x."""
+    out = np.zeros(max(block, 128), np.uint32)
+    kernel(body, outside).launch(1, block, args=[out], **options)
+    return out[:block]
+
+
+def finding(body, block=64):
+    try:
+        run(body, block)
+    except hwsim.Hazard as hazard:
+        return hazard.code
+    return None
