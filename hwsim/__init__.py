@@ -5,8 +5,7 @@ Names are imported on first use, so `import hwsim` costs nothing.
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hwsim.errors import (
     AssumedWarning,
@@ -21,6 +20,7 @@ from hwsim.errors import (
     PerformanceWarning,
     Unsupported,
 )
+from hwsim.lazy import on_first_use
 
 if TYPE_CHECKING:
     from hwsim import (
@@ -106,19 +106,9 @@ _HOME_OF = {
     "matmul": "gemm",
     "pack": "numerics.packing",
     "show": "viz",
+    "tricks": "numerics.tricks",
     "unpack": "numerics.packing",
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'hwsim' has no attribute {name!r}")
-    if name in _HOME_OF:
-        globals()[name] = getattr(importlib.import_module(f"hwsim.{_HOME_OF[name]}"), name)
-    else:
-        globals()[name] = importlib.import_module("hwsim.numerics.tricks" if name == "tricks" else f"hwsim.{name}")
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = on_first_use(globals(), _HOME_OF)

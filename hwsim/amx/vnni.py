@@ -5,8 +5,11 @@ For int8, `B[k, n]` is in row k // 4 at byte 4 n + k % 4. For 16-bit types the g
 
 from __future__ import annotations
 
-from hwsim.errors import InvalidInput
+import numpy as np
+
+from hwsim.errors import InvalidInput, check_int
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits
+from hwsim.numerics.formats import TypeLike, format_of
 
 
 def vnni_pack(b: ArrayLike) -> Array:
@@ -30,6 +33,15 @@ def vnni_unpack(packed: ArrayLike) -> Array:
         raise InvalidInput(f"Rows of {length} {bits.format} elements are not whole words. Pass a multiple of {group}.")
     n = length // group
     return bits.to_numpy().reshape(*outer, rows, n, group).swapaxes(-1, -2).copy().reshape(*outer, rows * group, n)
+
+
+def vnni_positions(dtype: TypeLike, k: int, n: int) -> Array:
+    """The (k, n) of each element of a packed (k, n) B, as [row, element, 2]. Past k, they are padding."""
+    format, (k, n) = format_of(dtype), (check_int(name, size, 1, 256) for name, size in (("k", k), ("n", n)))
+    group = _read(np.zeros((1, 1), format.dtype))[1]
+    return np.stack(
+        [vnni_pack(x.astype(format.code_dtype)) for x in np.indices((-(-k // group) * group, n))], axis=-1
+    ).astype(int)
 
 
 def _read(matrix: ArrayLike) -> tuple[BitArray, int]:

@@ -9,6 +9,7 @@ import math
 import re
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
@@ -29,7 +30,7 @@ def read_array(source: str, key: str | None = None, dtype: str | None = None) ->
     What `np.save` wrote for an ml_dtypes array has lost its type, and comes back as unsigned bit patterns.
     `dtype` says what such patterns are.
     """
-    path, _, name = source.rpartition(":") if re.search(r"\.npz:[^/\\]+$", source, re.I) else (source, "", "")
+    path, name = _split(source)
     try:
         with Path(path).open("rb") as file:
             if file.read(2) != b"PK":
@@ -64,6 +65,17 @@ def names_in(path: str) -> list[str]:
             return [name.removesuffix(".npy") for name in archive.namelist()]
     except zipfile.BadZipFile:
         return []
+
+
+def refuse_overwriting(out: Path | None, sources: Iterable[str | None]) -> None:
+    for source in filter(None, sources):
+        if out and out.exists() and (path := Path(_split(source)[0])).exists() and out.samefile(path):
+            raise InvalidInput(f"{out} is an input, which would be lost. Write to another file.")
+
+
+def _split(source: str) -> tuple[str, str]:
+    path, _, name = source.rpartition(":") if re.search(r"\.npz:[^/\\]+$", source, re.I) else (source, "", "")
+    return path, name
 
 
 def write_arrays(path: Path, arrays: dict[str, Array]) -> None:

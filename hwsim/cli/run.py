@@ -12,7 +12,7 @@ import numpy as np
 import typer
 
 from hwsim import ptx
-from hwsim.cli.arrays import MAX_BYTES, read_array, write_arrays
+from hwsim.cli.arrays import MAX_BYTES, read_array, refuse_overwriting, write_arrays
 from hwsim.cli.inputs import integer, integers
 from hwsim.cli.output import Json, Table, report
 from hwsim.errors import Fault, Hazard, HazardWarning, InvalidInput
@@ -55,6 +55,7 @@ def command(
     """
     loaded, arrays = ptx.load(kernel, entry), _Arrays()
     passed = [arrays.argument(index, text) for index, text in enumerate(args or ())]
+    refuse_overwriting(out, [str(kernel), *arrays.by_source])
     before = {name: array.copy() for name, array in arrays.named.items()} if out else {}
     sizes = integers(grid, "--grid"), integers(block, "--block") if block else None, integer(shared, "--shared")
     try:
@@ -95,7 +96,7 @@ class _Arrays:
     def __init__(self) -> None:
         self.named: dict[str, Array] = {}
         self.fresh: list[str] = []
-        self._by_source: dict[str, Array] = {}
+        self.by_source: dict[str, Array] = {}
 
     def argument(self, index: int, text: str) -> Any:
         if text.lower() in ("null", "none", "nullptr"):
@@ -108,18 +109,18 @@ class _Arrays:
         source, *pairs = _OPTION.split(text[named.end() if named else 0 :])
         options: dict[str, Any] = dict(zip(pairs[::2], pairs[1::2], strict=True))
         is_new = source.startswith("zeros:")
-        if is_new or source not in self._by_source:
-            self._by_source[source] = _zeros(source) if is_new else read_array(source, dtype=options.get("dtype"))
+        if is_new or source not in self.by_source:
+            self.by_source[source] = _zeros(source) if is_new else read_array(source, dtype=options.get("dtype"))
             name = named[1] if named else f"arg{index}" if is_new else Path(source.rpartition(".npz:")[2]).stem
             name += f"_{index}" * (name in self.named)
-            self.named[name] = self._by_source[source]
+            self.named[name] = self.by_source[source]
             self.fresh += [name] * is_new
         if not options.keys() - {"dtype"}:
-            return self._by_source[source]
+            return self.by_source[source]
         if "box" not in options:
             raise InvalidInput(f"Argument {index} is a tensor map with no box. Add one, as in ,box=64x64.")
         options |= {key: integers(options[key], key) for key in ("box", "element_strides") if key in options}
-        return TensorMap(self._by_source[source], **options)
+        return TensorMap(self.by_source[source], **options)
 
 
 def _zeros(source: str) -> Array:

@@ -97,7 +97,8 @@ def c_source(steps: Sequence[Sequence[Any]]) -> str:
         code = ", ".join(map(hex, encoded(name, *operands)))
         lines.append(f'  __asm__ volatile(".byte {code}" :: "D"({address}), "S"({stride}L) : "memory"); /* {name} */')
     features = (
-        f"  if (!__get_cpuid_count({leaf}, {subleaf}, &a, &b, &c, &d) || !({register} >> {bit} & 1)) return {LACKS_FEATURE};"
+        f"  if (!__get_cpuid_count({leaf}, {subleaf}, &a, &b, &c, &d) || !({register} >> {bit} & 1)) return "
+        f"{LACKS_FEATURE};"
         for leaf, subleaf, register, bit in sorted({_INSTRUCTIONS[name][3] for name, *_ in steps})
     )
     return _PROGRAM.format(steps="\n".join(lines), features="\n".join(features), lacks=LACKS_FEATURE, page=PAGE)

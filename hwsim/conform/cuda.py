@@ -38,7 +38,7 @@ class Gpu:
             raise NoHardware(f"there is no NVIDIA driver or GPU: {str(error).splitlines()[0][:200]}") from None
         attribute = "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{}".format
         major, minor = (
-            self._call("cuDeviceGetAttribute", driver.CUdevice_attribute[attribute(part)], device)
+            self._call("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, attribute(part)), device)
             for part in ("MAJOR", "MINOR")
         )
         name, version = self._call("cuDeviceGetName", 128, device).partition(b"\0")[0], self._call("cuDriverGetVersion")
@@ -94,17 +94,20 @@ class Gpu:
         fill = "NAN_REQUEST_ZERO_FMA" if given.get("oob_fill") == "nan" else "NONE"
         encoded = self._call(
             "cuTensorMapEncodeTiled",
-            driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_DATA_TYPES.get(type, f'UINT{8 * array.itemsize}')}"],
+            getattr(
+                driver.CUtensorMapDataType,
+                f"CU_TENSOR_MAP_DATA_TYPE_{_DATA_TYPES.get(type, f'UINT{8 * array.itemsize}')}",
+            ),
             array.ndim,
             int(pointers[given["array"]]),
             [driver.cuuint64_t(size) for size in array.shape[::-1]],
             [driver.cuuint64_t(stride) for stride in array.strides[-2::-1] or (0,)],  # never a null pointer
             [driver.cuuint32_t(size) for size in given["box"][::-1]],
             [driver.cuuint32_t(step) for step in given.get("element_strides", [1] * array.ndim)[::-1]],
-            driver.CUtensorMapInterleave[f"CU_TENSOR_MAP_INTERLEAVE_{interleave}"],
-            driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"],
+            getattr(driver.CUtensorMapInterleave, f"CU_TENSOR_MAP_INTERLEAVE_{interleave}"),
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
             driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
-            driver.CUtensorMapFloatOOBfill[f"CU_TENSOR_MAP_FLOAT_OOB_FILL_{fill}"],
+            getattr(driver.CUtensorMapFloatOOBfill, f"CU_TENSOR_MAP_FLOAT_OOB_FILL_{fill}"),
         )
         return np.frombuffer(ctypes.string_at(encoded.getPtr(), _MAP_BYTES), np.uint8)
 

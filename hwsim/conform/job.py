@@ -10,7 +10,7 @@ import numpy as np
 
 from hwsim import ptx
 from hwsim.conform import amx_program
-from hwsim.errors import Fault, HwsimWarning
+from hwsim.errors import Fault, HwsimWarning, Unsupported
 from hwsim.numerics.arrays import Array
 from hwsim.warpgroup import TensorMap
 
@@ -47,6 +47,8 @@ class Job:
 
         def argument(given: Any) -> Any:
             if isinstance(given, dict):
+                if "interleave" in given:
+                    raise Unsupported("Interleaved tensor maps are not modelled.")
                 keywords = {key: value for key, value in given.items() if key not in ("array", "shape", "strides")}
                 return TensorMap(mapped_view(given, arrays), **keywords)
             return arrays[given] if isinstance(given, str) else given

@@ -134,6 +134,10 @@ class Layout:
         """The matrix that [thread, value] makes up. Of several copies, the first counts."""
         return values.reshape(*values.shape[:-2], self.flat_index.size).take(self._first_holder, axis=-1)
 
+    def holders(self) -> Array:
+        """The (thread, value) that holds each element of the first product, as [row, column, 2]."""
+        return np.stack(divmod(self._first_holder.reshape(-1, *self.shape)[0], self.values), axis=-1)
+
     def locate(self, row: int, col: int, product: int = 0) -> tuple[Place, ...]:
         """Every place that holds this element, the one that counts first."""
         limits = zip(("product", *self.axes), (product, row, col), (self.products, *self.shape), strict=True)

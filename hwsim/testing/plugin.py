@@ -1,1 +1,76 @@
-"""The pytest plugin."""
+"""The pytest plugin. Until a test uses its marker or fixtures, it imports nothing, not even NumPy."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import pytest
+
+import hwsim
+
+if TYPE_CHECKING:
+    from hwsim.amx import TileUnit
+    from hwsim.warpgroup import Warpgroup
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "hwsim(arch=, unit=, match=): run the test for each chip (its argument `arch`), "
+        "or for each dense or matching instruction form (its argument `op`)",
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if marker := metafunc.definition.get_closest_marker("hwsim"):
+        try:
+            _parametrize(metafunc, *marker.args, **marker.kwargs)
+        except (hwsim.HwsimError, TypeError, re.error) as error:
+            pytest.fail(f"{metafunc.definition.name}, in its hwsim marker: {error}", pytrace=False)
+
+
+def _parametrize(
+    metafunc: pytest.Metafunc,
+    arch: str | Sequence[str] | None = None,
+    unit: str | None = None,
+    match: str | None = None,
+) -> None:
+    from hwsim.isa.chips import CHIPS, chip_of, is_amx
+
+    wanted = [name for name in ("arch", "op") if name in metafunc.fixturenames]
+    if not wanted or ((unit or match) and "op" not in wanted):
+        raise hwsim.InvalidInput(f"the test needs an argument named {'op' if unit or match else 'arch or op'}.")
+    names = [arch] if isinstance(arch, str) else arch or (["sm_90"] if "op" in wanted else list(CHIPS))
+    chips = ["amx" if is_amx(name) else chip_of(name).name for name in names]
+    if wanted == ["arch"]:
+        metafunc.parametrize("arch", chips)
+        return
+    forms = [
+        (chip, x)
+        for chip in chips
+        for x in hwsim.isa.opcodes(chip, unit)
+        if (re.search(match, x) if match else ".sp" not in x)
+    ]
+    if not forms:
+        raise hwsim.InvalidInput("no instruction matches. `hwsim list instructions` shows them all.")
+    values = [(chip, hwsim.instruction(opcode, chip))[-len(wanted) :] for chip, opcode in forms]
+    metafunc.parametrize(
+        wanted, values, ids=[f"{chip}-{opcode.replace('.sync.aligned', '')}" for chip, opcode in forms]
+    )
+
+
+@pytest.fixture
+def warpgroup() -> Iterator[Warpgroup]:
+    """A warpgroup with all checks on, and a fresh shared memory as `.smem`. No wgmma may be left in flight."""
+    unit = hwsim.warpgroup.Warpgroup(hwsim.warpgroup.SharedMemory())
+    yield unit
+    if unit.in_flight:
+        pytest.fail(f"{unit.in_flight} wgmmas are still in flight. End with commit() and wait(0).", pytrace=False)
+
+
+@pytest.fixture
+def tile_unit() -> TileUnit:
+    """An unconfigured AMX unit, which faults as a CPU would."""
+    return hwsim.amx.TileUnit()

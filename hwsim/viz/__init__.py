@@ -1,0 +1,7 @@
+"""Pictures as SVG, and the explorer as one HTML page. The code that executes an instruction supplies their data."""
+
+from hwsim.viz.canvas import Picture
+from hwsim.viz.explorer import explorer_page
+from hwsim.viz.showing import Vnni, show
+
+__all__ = ["Picture", "Vnni", "explorer_page", "show"]

@@ -24,8 +24,17 @@ from hwsim.conform.status import status
 from tests.support import REPOSITORY, cli, run_python
 
 PROBES = {probe.name: probe for probe in all_probes("sm_90")}
-SOME = [PROBES[next(x for x in PROBES if x.startswith(start))] for start in
-        ("mma.m16n8k16.row.col.f32.bf16", "wgmma.m64", "wgmma.sp", "descriptor-aligned-K", "cvt-f16", "fault-tma-store")]  # fmt: skip
+SOME = [
+    PROBES[next(x for x in PROBES if x.startswith(start))]
+    for start in (
+        "mma.m16n8k16.row.col.f32.bf16",
+        "wgmma.m64",
+        "wgmma.sp",
+        "descriptor-aligned-K",
+        "cvt-f16",
+        "fault-tma-store",
+    )
+]
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +58,14 @@ def test_simulated_recordings_replay_but_are_no_evidence(folder):
     [
         ("isa/arithmetic.py", '("f16", "bf16"),  16, 25', '("f16", "bf16"),  16, 24', "a = "),
         ("layout/swizzles.py", "address // ROW_BYTES - base", "address // ROW_BYTES // 2 - base", "the device read"),
-        ("isa/operands.py", "fragments.b_fragment(opcode.k, opcode.n, bits)",
-         "replace(x := fragments.b_fragment(opcode.k, opcode.n, bits), value_modes=x.value_modes[::-1])", "a = "),
+        (
+            "isa/operands.py",
+            "fragments.b_fragment(opcode.k, opcode.n, bits)",
+            "replace(x := fragments.b_fragment(opcode.k, opcode.n, bits), value_modes=x.value_modes[::-1])",
+            "a = ",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_mistake_planted_in_the_model_is_caught(file, right, wrong, shown, folder, tmp_path):
     shutil.copytree(REPOSITORY / "hwsim", tmp_path / "hwsim", ignore=shutil.ignore_patterns("*.nb?"))
     text = (tmp_path / "hwsim" / file).read_text()

@@ -51,11 +51,17 @@ FLAG = """setp.eq.u32 q, t, 0; @q st.shared.u32 [s+512], 0; bar.sync 0; setp.eq.
         (f"{BARRIER.format(64)} mbarrier.arrive.shared.b64 _, [s+1024]; {SPIN}", None),
         (f"{BARRIER.format(65)} mbarrier.arrive.shared.b64 _, [s+1024]; {SPIN}", "deadlock"),
         (SPIN, "unwritten-memory"),
-        (f"{BARRIER.format(64)} {OTHER} cp.async.ca.shared.global [mine], [o], 4; "
-         f"cp.async.mbarrier.arrive.noinc.shared.b64 [s+1024]; {SPIN} ld.shared.u32 x, [y];", None),
-        ("cp.async.ca.shared.global [mine], [o], 4; cp.async.wait_group 0; ld.shared.u32 x, [mine];", "read-before-wait"),
+        (
+            f"{BARRIER.format(64)} {OTHER} cp.async.ca.shared.global [mine], [o], 4; "
+            f"cp.async.mbarrier.arrive.noinc.shared.b64 [s+1024]; {SPIN} ld.shared.u32 x, [y];",
+            None,
+        ),
+        (
+            "cp.async.ca.shared.global [mine], [o], 4; cp.async.wait_group 0; ld.shared.u32 x, [mine];",
+            "read-before-wait",
+        ),
     ],
-)  # fmt: skip
+)
 def test_two_warps(body, code):
     assert finding(body) == code
 

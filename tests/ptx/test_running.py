@@ -28,7 +28,11 @@ LANE = T % 32
         ("st.shared.u8 [mine], 0xfe; ld.shared.s8 x, [mine];", 2**32 - 2),
         ("add.u32 y, t, 0x180; cvt.s32.s8 x, y;", 2**32 - 128 + T),
         ("mov.b32 {h, _}, t; mov.b16 g, 7; mov.b32 x, {g, h};", T << 16 | 7),
-        (".reg .v2 .b32 r; mov.b32 r.x, 1; mov.b32 r.y, t; mad.lo.u32 y, t, 8, s; st.shared.v2.b32 [y], r; ld.shared.u32 x, [y+4];", T),
+        (
+            ".reg .v2 .b32 r; mov.b32 r.x, 1; mov.b32 r.y, t; mad.lo.u32 y, t, 8, s; st.shared.v2.b32 [y], r; "
+            "ld.shared.u32 x, [y+4];",
+            T,
+        ),
         ("and.b32 y, t, 1; C: .branchtargets A, B; brx.idx y, C; A: mov.b32 x, 4; B: add.u32 x, x, 1;", 5 - T % 2 * 4),
         ("elect.sync x|p, -1; @p mov.b32 x, 9;", 9 * (LANE == 0)),
         ("mov.u32 x, %lanemask_le;", (2 << LANE) - 1),
@@ -38,11 +42,15 @@ LANE = T % 32
         ("atom.global.inc.u32 x, [o+400], 9;", T % 10),
         ("add.u32 y, t, 1; atom.cas.b32 x, [o+400], t, y;", T),
         ("ld.const.u16 x, [table+6]; ld.global.u64 u, [pointer]; ld.u32 y, [u]; add.u32 x, x, y;", 4 + 20),
-        ("cvt.u64.u32 u, mine; cvta.shared.u64 u, u; isspacep.shared p, u; @p st.u32 [u], t; ld.shared.u32 x, [mine];", T),
+        (
+            "cvt.u64.u32 u, mine; cvta.shared.u64 u, u; isspacep.shared p, u; @p st.u32 [u], t; ld.shared.u32 x, "
+            "[mine];",
+            T,
+        ),
         ("setp.lt.u32 p, t, 7; @p call (x), twice, (t);", 2 * T * (T < 7)),
         ("div.u32 y, 60, t; setp.eq.u32 p, t, 0; selp.u32 x, 0, y, p;", 60 // np.maximum(T, 1) * (T > 0)),
     ],
-)  # fmt: skip
+)
 def test_instructions(body, expected):
     outside = """.const .align 2 .u16 table[2][3] = {{1}, {4, 5}}; .global .u32 g32[] = {10, 20};
         .global .u64 pointer = generic(g32)+4;

@@ -141,7 +141,8 @@ def _sweep(chip: Chip, opcode: str, start: int, step: int, threads: int, each: i
     if bits == 64:
         y = writer.new()
         writer.add(
-            f"mov.b64 {{_, {y}}}, {writer.compute(opcode, writer.compute('mov.b64', f'{{{total}, {x}}}', bits=64), bits=64)}"
+            f"mov.b64 {{_, {y}}}, "
+            f"{writer.compute(opcode, writer.compute('mov.b64', f'{{{total}, {x}}}', bits=64), bits=64)}"
         )
     elif bits == 16:
         y = writer.compute("cvt.u32.u16", writer.compute(opcode, writer.compute("cvt.u16.u32", x, bits=16), bits=16))

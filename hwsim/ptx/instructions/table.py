@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from hwsim.errors import IllegalInstruction, Unsupported
-from hwsim.numerics.lanewise.table import mnemonics
+from hwsim.numerics.lanewise.table import mnemonics, opcodes, operation_of
 from hwsim.ptx.program import Run
 from hwsim.ptx.site import Site
 
@@ -36,6 +36,16 @@ def decodes(*patterns: str) -> Callable[[Decoder], Decoder]:
         return decoder
 
     return register
+
+
+def supported() -> list[str]:
+    """Every pattern, and each lane-wise mnemonic with the types that it takes."""
+    types = {
+        name: dict.fromkeys(x for opcode in opcodes(name) for x in operation_of(opcode).form.types)
+        for name in mnemonics()
+    }
+    lanewise = (f"{name} ... {'|'.join(each)}" for name, each in types.items() if each)
+    return sorted([*PATTERNS, "call [uni]", *lanewise])
 
 
 def decode(site: Site) -> Run:

@@ -1,0 +1,215 @@
+"""`hwsim desc`."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any
+
+import typer
+
+from hwsim.cli.inputs import integer, integers
+from hwsim.cli.output import TAKES_NEGATIVES, Json, Svg, Table, group, report, save_picture
+from hwsim.errors import InvalidInput, check_choice
+from hwsim.layout.swizzles import CHUNK_BYTES, Swizzle
+from hwsim.memory import Allocation
+from hwsim.numerics.formats import Format
+from hwsim.warpgroup.descriptor import MAJORS, Descriptor, Major
+from hwsim.warpgroup.linting import lint_descriptor, operand_of
+from hwsim.warpgroup.meaning import fields_of, is_tcgen05, stray_bits
+from hwsim.warpgroup.solving import NoDescriptor, solve_descriptor
+
+app = group("Matrix descriptors.", "hwsim desc explain 0x4000004000010040")
+
+Value = Annotated[str, typer.Argument(help="64 bits, in hexadecimal or decimal.")]
+Op = Annotated[str | None, typer.Option(help="The wgmma that reads it. A whole PTX line will do.")]
+Operand = Annotated[str, typer.Option(help="a or b, with --op.")]
+Shape = Annotated[str | None, typer.Option(help="(M or N) x K, without --op.", show_default="64 x one K step")]
+Dtype = Annotated[str | None, typer.Option(help="The elements' type, without --op.", show_default="f16")]
+MajorName = Annotated[str | None, typer.Option("--major", help="K or MN.")]
+
+
+@app.command(context_settings=TAKES_NEGATIVES)
+def explain(
+    value: Value,
+    major: MajorName = None,
+    shape: Shape = None,
+    dtype: Dtype = None,
+    svg: Svg = None,
+    as_json: Json = False,
+) -> None:
+    """Decode a wgmma or tcgen05 descriptor, and say what each field means.
+
+    \b
+    Example:
+      hwsim desc explain 0x4000004000010000 --major K
+    """
+    descriptor, chosen = _descriptor(value), _major(major)
+    fields, (sizes, format), stray = (
+        fields_of(descriptor, chosen),
+        _operand(None, "a", shape, dtype),
+        stray_bits(descriptor),
+    )
+    rows = [(x.name, x.bits, x.value, x.meaning) for x in fields]
+    parts: list[object] = [f"{descriptor:#018x}", Table(["field", "bits", "value", "meaning"], rows)]
+    parts += [f"The unassigned bits {stray} are set. A field may have overflowed."] * bool(stray)
+    if not descriptor.encode() >> 61 & is_tcgen05(descriptor):
+        addresses, per_chunk = descriptor.addresses(sizes, format, chosen), 8 * CHUNK_BYTES // format.bits
+        ks = sorted({k for k in (0, 1, per_chunk, sizes[1] - 1) if 0 <= k < sizes[1]})
+        lines = [[row, *(f"{addresses[row, k]:#x}" for k in ks)] for row in (0, 1, 7, 8, 9) if row < sizes[0]]
+        parts += [f"\nWhere it reads {chosen or 'K'}-major {format}:", Table(["row", *(f"k={k}" for k in ks)], lines)]
+    save_picture(svg, descriptor, shape=sizes, dtype=format, major=chosen)
+    report(as_json, _data(descriptor) | {"fields": fields, "unassigned_bits": stray}, *parts)
+
+
+@app.command()
+def encode(
+    start: Annotated[str, typer.Option(help="The address. All three are in bytes.")] = "0",
+    lbo: str = "0",
+    sbo: str = "0",
+    swizzle: Annotated[str, typer.Option(help="none, 32, 64 or 128.")] = "none",
+    base_offset: int = 0,
+    as_json: Json = False,
+) -> None:
+    """Build a descriptor.
+
+    \b
+    Example:
+      hwsim desc encode --start 0x400 --lbo 16 --sbo 1024 --swizzle 128B
+    """
+    sizes = integer(start, "--start"), integer(lbo, "--lbo"), integer(sbo, "--sbo")
+    descriptor = Descriptor(*sizes, Swizzle.of(swizzle).width, base_offset)
+    report(as_json, _data(descriptor), descriptor)
+
+
+@app.command(context_settings=TAKES_NEGATIVES)
+def advance(
+    value: Value,
+    by: Annotated[str, typer.Argument(help="Bytes; or with --dtype, a shape.")],
+    dtype: Dtype = None,
+    as_json: Json = False,
+) -> None:
+    """Move a descriptor's start.
+
+    \b
+    Example:
+      hwsim desc advance 0x4000004000010000 576x64 --dtype bf16
+    """
+    size, factors = _operand(None, "a", None, dtype)[1].bits if dtype else 8, integers(by, "The distance")
+    if len(factors) > 1 and not dtype:
+        raise InvalidInput(f"{by} is a shape. Say what its elements are, with --dtype.")
+    for factor in factors:
+        size *= factor
+    moved, added = _descriptor(value).advance(bytes=size // 8), size // 8 // CHUNK_BYTES
+    report(
+        as_json,
+        _data(moved) | {"bytes": size // 8, "added": added},
+        f"{size // 8} bytes, so add {added} to the descriptor:",
+        moved,
+    )
+
+
+@app.command(context_settings=TAKES_NEGATIVES)
+def compare(
+    first: Value,
+    second: Value,
+    major: MajorName = None,
+    shape: Shape = None,
+    dtype: Dtype = None,
+    as_json: Json = False,
+) -> None:
+    """Show how two descriptors differ. It exits with 1 if they read different addresses.
+
+    \b
+    Example:
+      hwsim desc compare 0x4000004000010040 0x4000004000000040
+    """
+    pair, (sizes, format) = (_descriptor(first), _descriptor(second)), _operand(None, "a", shape, dtype)
+    values = [_data(descriptor) for descriptor in pair]
+    rows = [
+        (key, x, y, "" if x == y else "differs")
+        for (key, x), y in zip(values[0].items(), values[1].values(), strict=True)
+    ]
+    ours, theirs = (descriptor.addresses(sizes, format, _major(major)) for descriptor in pair)
+    count = int((ours != theirs).sum())
+    summary = (
+        f"For {sizes[0]} x {sizes[1]} {_major(major) or 'K'}-major {format}, {count} of {ours.size} addresses differ."
+    )
+    data = {"first": values[0], "second": values[1], "different_addresses": count}
+    report(as_json, data, Table(["field", "first", "second", ""], rows), summary, found=count > 0)
+
+
+@app.command(context_settings=TAKES_NEGATIVES)
+def lint(
+    value: Value,
+    op: Op = None,
+    operand: Operand = "a",
+    shape: Shape = None,
+    dtype: Dtype = None,
+    major: MajorName = None,
+    tile: Annotated[list[str] | None, typer.Option(help="An allocation, as ADDRESS,BYTES. May be repeated.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Look for overlap, misalignment, reads outside the tile and ignored fields. Only the last leaves the exit status 0.
+
+    \b
+    Example:
+      hwsim desc lint 0xC000001000010000 --shape 64x16 --dtype bf16 --tile 0,2048
+    """
+    sizes, format = _operand(op, operand, shape, dtype)
+    memory = [Allocation(f"tile {i}", *integers(text, "--tile", 2)) for i, text in enumerate(tile or ())]
+    found = lint_descriptor(_descriptor(value), shape=sizes, dtype=format, major=_major(major), memory=memory)
+    report(
+        as_json, {"findings": found}, *(found or ["No finding."]), found=any(x.code != "ignored-field" for x in found)
+    )
+
+
+@app.command()
+def solve(
+    addresses: Annotated[str, typer.Argument(help="An .npy of byte addresses [M or N, k], or a formula in row and k.")],
+    shape: Shape = None,
+    dtype: Dtype = None,
+    major: MajorName = None,
+    as_json: Json = False,
+) -> None:
+    """Find the descriptor that reads what a writer stored, or say why there is none.
+
+    \b
+    Example:
+      hwsim desc solve '1024 + row*128 + (2*k ^ row%8*16)'
+    """
+    from hwsim.cli.arrays import read_array
+    from hwsim.cli.formulas import tabulate
+
+    sizes, format = _operand(None, "a", shape, dtype)
+    table = (
+        read_array(addresses)
+        if re.search(r"\.np[yz]", addresses, re.I)
+        else tabulate(addresses, row=sizes[0], k=sizes[1])
+    )
+    try:
+        descriptor = solve_descriptor(table, format, _major(major))
+    except NoDescriptor as reason:
+        report(as_json, {"descriptor": None, "reason": str(reason)}, reason, found=True)
+    else:
+        report(as_json, _data(descriptor) | {"major": descriptor.major}, descriptor)
+
+
+def _descriptor(text: str) -> Descriptor:
+    """A line of code will do, if it has just one long number."""
+    numbers = re.findall(r"(?<![\w%])-?(?:0x[\w']{9,}|\d{10,}\w*)", text, re.I)
+    return Descriptor.from_bits(numbers[0] if len(numbers) == 1 else text.strip().rstrip(",;"))
+
+
+def _major(name: str | None) -> Major | None:
+    spelt = name and re.sub(r"[-_ ]?major$", "", name.strip(), flags=re.I).upper()
+    return check_choice("--major", "MN" if spelt in ("M", "N") else spelt, MAJORS) if spelt else None
+
+
+def _operand(op: str | None, operand: str, shape: str | None, dtype: str | None) -> tuple[tuple[int, int], Format]:
+    sizes = integers(shape, "--shape", 2) if shape else None
+    return operand_of(op, operand, (sizes and (sizes[0], sizes[1])) or None, dtype)
+
+
+def _data(descriptor: Descriptor) -> dict[str, Any]:
+    fields = {name: getattr(descriptor, name) for name in ("start", "lbo", "sbo", "swizzle", "base_offset")}
+    return {"descriptor": f"{descriptor:#018x}", **fields, "kind": "tcgen05" if is_tcgen05(descriptor) else "wgmma"}

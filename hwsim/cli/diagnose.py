@@ -1,0 +1,50 @@
+"""`hwsim diagnose`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from hwsim.cli.arrays import read_array
+from hwsim.cli.inputs import integers
+from hwsim.cli.operands import Acc, Addend, Dtype, Files, Unit, read_operands
+from hwsim.cli.output import Arch, Json, Svg, report, save_picture
+from hwsim.errors import InvalidInput
+from hwsim.testing import diagnose
+
+
+def command(
+    files: Files,
+    c: Addend = None,
+    dtype: Dtype = None,
+    acc: Acc = None,
+    out_dtype: Annotated[str | None, typer.Option(help="What the output holds, if it is saved as bits.")] = None,
+    arch: Arch = "sm_90",
+    unit: Unit = None,
+    tile: Annotated[str | None, typer.Option(help="The kernel's tile, as MxNxK.")] = None,
+    previous: Annotated[str | None, typer.Option(help="What the accumulator may have held before.")] = None,
+    svg: Svg = None,
+    as_json: Json = False,
+) -> None:
+    """Say why a kernel's output is not A @ B. It exits with 1 unless the output is right.
+
+    \b
+    Example:
+      hwsim diagnose a.npy b.npy d.npy --dtype bf16
+    """
+    (a, b, actual), addend, types = read_operands(files, 3, c, dtype, acc, out_dtype)
+    if actual.dtype.kind == "u" and not out_dtype:
+        raise InvalidInput("The output holds bit patterns. Say what they are, with --out-dtype.")
+    sizes: Any = integers(tile, "--tile", 3) if tile else None
+    found = diagnose(
+        a, b, actual, addend, arch, unit, types, acc, tile=sizes, previous=read_array(previous) if previous else None
+    )
+    save_picture(svg, found)
+    data = {name: getattr(found, name) for name in ("verdict", "cause", "share", "others")}
+    report(
+        as_json,
+        data | {"elements": actual.size, "mismatches": found.mismatch.count},
+        found,
+        found=found.verdict != "correct",
+    )

@@ -1,0 +1,56 @@
+"""`hwsim dot`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from hwsim.cli.inputs import values, words
+from hwsim.cli.output import Json, Svg, Table, report, save_picture
+from hwsim.errors import IllegalInstruction, InvalidInput
+from hwsim.gemm import explain
+from hwsim.isa.chips import CHIPS
+from hwsim.numerics.formats import IntFormat, format_of
+
+
+def command(
+    a: Annotated[str, typer.Argument(help="Numbers such as 1.5,2^-12, or bit patterns such as 0x3F80.")],
+    b: Annotated[str, typer.Argument(help="As many again.")],
+    c: Annotated[str, typer.Option("--c", "-c", help="The accumulator's first value.")] = "0",
+    dtype: Annotated[str, typer.Option(help="The type of A and B, or two with a comma.")] = "f16",
+    acc: Annotated[str | None, typer.Option(help="The accumulator's type.")] = None,
+    arch: Annotated[
+        str, typer.Option(help="One chip for the whole trace; several, or all, to compare results.")
+    ] = "sm_90",
+    unit: Annotated[str | None, typer.Option(help="tcgen05, wgmma, mma or wmma; or several.")] = None,
+    rounds: Annotated[bool, typer.Option("--round", help="Round numbers that the type cannot hold.")] = False,
+    svg: Svg = None,
+    as_json: Json = False,
+) -> None:
+    """One dot product, bit by bit.
+
+    \b
+    Example:
+      hwsim dot 1,2^-12,2^-12,2^-12 1,2^-12,2^-12,2^-12 --arch all
+    """
+    left, right = (format_of(name) for name in (words(dtype) * 2 or [dtype] * 2)[:2])
+    total = format_of(acc or ("s32" if isinstance(left, IntFormat) else "f64" if left.bits == 64 else "f32"))
+    x, y, z = (values(*each, rounds=rounds) for each in ((a, left, "a"), (b, right, "b"), (c, total, "--c")))
+    if len(x) != len(y) or len(z) != 1:
+        raise InvalidInput(f"a has {len(x)} values, b {len(y)} and --c {len(z)}. Pass as many of a as of b, and one c.")
+    every, traces = arch.lower() == "all", []
+    for chip in [*CHIPS, "amx"] if every else arch.split(","):
+        for name in unit.split(",") if unit else [None]:  # type: ignore[list-item]
+            try:
+                traces.append(explain(x, y, np.asarray(z[0]), chip, name, (left, right), total))
+            except (IllegalInstruction, InvalidInput):
+                if not every or (chip == "amx" and not traces):
+                    raise
+    records = [
+        {"instruction": t.datapath.name, "bits": t.d.format.hex(t.bits), "value": t.result.item()} for t in traces
+    ]
+    save_picture(svg, traces[0])
+    data = {"results": [record | {"trace": str(trace)} for record, trace in zip(records, traces, strict=True)]}
+    report(as_json, data, traces[0] if len(traces) == 1 else Table.of(records))

@@ -1,0 +1,87 @@
+"""`hwsim layout`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from hwsim.cli.inputs import integers
+from hwsim.cli.output import Arch, Json, Svg, Table, report, save_picture
+from hwsim.errors import InvalidInput
+from hwsim.isa import instruction
+from hwsim.layout import Place
+from hwsim.numerics.ptx_text import opcode_in
+
+
+def command(
+    opcode: Annotated[str, typer.Argument(help="A wgmma, mma or wmma multiply. A whole PTX line will do.")],
+    operand: Annotated[str, typer.Argument(help="a, b, c, d or meta.")] = "d",
+    element: Annotated[str | None, typer.Option(help="ROW,COL: which thread and register hold it.")] = None,
+    thread: Annotated[int | None, typer.Option(help="What this thread holds.")] = None,
+    register: Annotated[int | None, typer.Option(help="With --thread: only this register.")] = None,
+    feeds: Annotated[str | None, typer.Option(help="ROW,COL: what goes into this element of D.")] = None,
+    reuse_as: Annotated[str | None, typer.Option(help="An opcode: can these registers be its A?")] = None,
+    arch: Arch = "sm_90",
+    svg: Svg = None,
+    as_json: Json = False,
+) -> None:
+    """Which thread and register hold each element of an operand.
+
+    \b
+    Example:
+      hwsim layout mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 a --element 9,3
+    """
+    op = instruction(_in_full(opcode), arch)
+    layout = op.layout(operand)
+    if sum(x is not None for x in (element, thread, feeds, reuse_as)) > 1 or (register is not None and thread is None):
+        raise InvalidInput(
+            "Ask one thing at a time: --element, --thread (with or without --register), --feeds or --reuse-as."
+        )
+    save_picture(svg, op, operand=operand)
+    if feeds is not None:
+        found = op.feeds(*integers(feeds, "--feeds", 2))
+        data = {
+            "d": _record(found.d),
+            "c": _record(found.c),
+            "a": [*map(_record, found.a)],
+            "b": [*map(_record, found.b)],
+        }
+        report(as_json, data | {"a_lanes": found.lanes("a"), "b_lanes": found.lanes("b")}, found)
+    elif reuse_as is not None:
+        reuse = layout.reuse_as(instruction(_in_full(reuse_as), arch).layout("a"))
+        report(
+            as_json,
+            {"reusable": bool(reuse), "movement": reuse.movement, "exchanges": reuse.exchanges},
+            reuse,
+            found=not reuse,
+        )
+    elif element is not None or thread is not None:
+        places = (
+            layout.contents(thread, register)
+            if thread is not None
+            else layout.locate(*integers(element or "", "--element", 2))
+        )
+        records = [_record(place) for place in places]
+        report(as_json, {"places": records}, Table.of(records))
+    else:
+        rows = [[i, *(f"{t}.{v}" for t, v in row)] for i, row in enumerate(layout.holders().tolist())]
+        heading = f"{operand.upper()} of {op}, as thread.value, {layout.register_bits // layout.bits} to a register"
+        table = Table(["\\".join(layout.axes), *range(layout.shape[1])], rows)
+        whole = {
+            "shape": layout.shape,
+            "cute": layout.cute(),
+            "registers": layout.registers,
+            "coords": layout.coords if as_json else None,
+        }
+        report(as_json, whole, heading, table, f"CuTe: {layout}")
+
+
+def _in_full(line: str) -> str:
+    """People leave out the words that never vary."""
+    opcode = opcode_in(line).replace("wgmma.m64", "wgmma.mma_async.m64")
+    return opcode + "".join(word for word in (".sync", ".aligned") if word not in opcode)
+
+
+def _record(place: Place) -> dict[str, Any]:
+    return place._asdict() | {"bits": f"{place.bits[-1]}:{place.bits[0]}"}

@@ -1,0 +1,46 @@
+"""`hwsim matmul`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hwsim.cli.arrays import refuse_overwriting, write_arrays
+from hwsim.cli.operands import Acc, Addend, Dtype, Files, Unit, read_operands
+from hwsim.cli.output import Arch, Json, report
+from hwsim.gemm import matmul
+from hwsim.numerics.formats import format_of
+
+
+def command(
+    files: Files,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The .npy, or .npz, to write.")],
+    c: Addend = None,
+    dtype: Dtype = None,
+    acc: Acc = None,
+    arch: Arch = "sm_90",
+    unit: Unit = None,
+    promote_every: int | None = None,
+    split_k: int = 1,
+    as_json: Json = False,
+) -> None:
+    """Write the product that the chip would give.
+
+    \b
+    Example:
+      hwsim matmul a.npy b.npy --dtype bf16 --out expected.npy
+    """
+    refuse_overwriting(out, [*files, c])
+    (a, b), addend, types = read_operands(files, 2, c, dtype, acc)
+    d = matmul(
+        a, b, addend, arch, unit, types, acc, promote_every=promote_every, split_k=split_k, progress=sys.stderr.isatty()
+    )
+    write_arrays(out, {"d": d})
+    report(
+        as_json,
+        {"out": out, "shape": d.shape, "dtype": format_of(d.dtype)},
+        f"Wrote {d.shape} of {format_of(d.dtype)} to {out}.",
+    )

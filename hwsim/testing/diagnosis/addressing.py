@@ -1,0 +1,231 @@
+"""Mistakes between a writer of shared memory and wgmma's descriptors, played out on the real address rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from hwsim.layout.swizzles import CHUNK_BYTES, ROW_BYTES, Swizzle
+from hwsim.numerics.arrays import Array
+from hwsim.numerics.formats import Format
+from hwsim.testing.diagnosis.case import Case, Misreading, Reader, either_or_both
+from hwsim.warpgroup.descriptor import ADDRESS_LIMIT, MAJORS, Descriptor, Major
+from hwsim.warpgroup.tile import Tile
+
+_SWIZZLES = (128, 64, 32, 0)
+_SIZES = (0, *(16 << i for i in range(11)))
+_K_BYTES = 32
+
+
+class Mistake(NamedTuple):
+    """How a kernel departs from a packed tile with the intended swizzle. None leaves a thing as it should be."""
+
+    code: str
+    description: str
+    stored_as: int | None = None  # the writer packs for this swizzle
+    row_major: bool = False
+    xor: int | None = None  # the writer's XOR
+    shift: int = 0  # the tile's address, of which the writer's XOR knows nothing
+    mode: int | None = None  # the descriptor's swizzle bits
+    strides: str = ""
+    lbo: int | None = None
+    sbo: int | None = None
+    k_step: float | None = None  # times the right one, for every instruction
+    one_panel: bool = False  # every K step is 32 bytes
+    panel: float | None = None  # times the right stride
+    transposed: bool = False
+
+
+def _mistakes(swizzle: int, major: Major, is_16_bit: bool) -> Iterator[Mistake]:
+    mode, others = Swizzle(swizzle), [Swizzle(other) for other in _SWIZZLES[::-1] if other != swizzle]
+    blocks = "Unswizzled wgmma reads blocks of 8 rows by 16 bytes, not row-major rows, but {} is stored in plain rows"
+    yield (
+        Mistake("row-major-tile", blocks, xor=0, mode=0)
+        if swizzle
+        else Mistake("row-major-tile", blocks, row_major=True)
+    )
+    if not swizzle:
+        yield Mistake("row-major-tile", blocks, row_major=True, strides="by row groups")
+    for other in others:
+        text = f"{{}} is written with {other}, but read with {mode}"
+        yield from (Mistake("swizzle", text, stored_as=other.width), Mistake("swizzle", text, xor=other.width))
+        yield Mistake("swizzle", f"{{}} is written with {mode}, but its descriptor says {other}", mode=other.width)
+    for shift in range(ROW_BYTES, mode.atom_bytes, ROW_BYTES):
+        text = (
+            f"The tile of {{}} starts {shift} bytes past a multiple of {mode.atom_bytes}. The {mode} XORs the absolute "
+        )
+        yield Mistake(
+            "misaligned-tile",
+            f"{text}address, but the writer used the offset in the tile. Align it to {mode.atom_bytes}",
+            shift=shift,
+        )
+    where = f"{{}} ({major}-major, {mode})"
+    yield Mistake("strides-swapped", f"LBO and SBO are swapped for {where}", strides="swapped")
+    yield Mistake(
+        "strides-unscaled", f"LBO and SBO hold bytes for {where}, but the fields count 16 bytes", strides="bytes"
+    )
+    yield Mistake("strides-unscaled", f"LBO and SBO are divided by 16 twice for {where}", strides="twice")
+    if is_16_bit:
+        yield Mistake("transposed", f"The transpose flag is wrong for {where}", transposed=True)
+    for factor, text in (
+        (0, "never moves"),
+        (16, "moves by bytes, not 16-byte units"),
+        (0.5, "moves half as far as it should"),
+        (2, "moves twice as far as it should"),
+        (4, "moves 4 times as far as it should"),
+        (8, "moves by elements, not 16-byte units"),
+    ):
+        yield Mistake("k-step", f"Along K, the descriptor of {where} {text}", k_step=factor)
+    if swizzle and major == "K":
+        yield Mistake(
+            "k-panel",
+            f"Along K, the descriptor of {where} runs past the end of a line, and not to the next panel",
+            one_panel=True,
+        )
+        for factor in (0, 0.5, 2, 0.25, 0.125):
+            yield Mistake(
+                "k-panel",
+                f"The step to the next K panel of {where} is {factor:g} times what it should be",
+                panel=factor,
+            )
+    for size in _SIZES:
+        yield Mistake("stride-wrong", f"SBO is wrongly {size} bytes for {where}", sbo=size)
+        if not swizzle or major == "MN":
+            yield Mistake("stride-wrong", f"LBO is wrongly {size} bytes for {where}", lbo=size)
+
+
+def misreadings(case: Case, tile: tuple[int, int, int] | None) -> Iterator[Misreading]:
+    format = case.formats[0]
+    if format.bits not in (8, 16, 32):
+        return
+    (m, k), n, per_line = case.a.shape, len(case.b), 8 * ROW_BYTES // format.bits
+    fits = (m + n) * k * format.bits <= 8 * ADDRESS_LIMIT
+    usual = [(m, n, k)] * fits + [(128, 128, per_line), (64, 64, per_line)]
+    for sizes in dict.fromkeys(
+        tuple(map(min, zip(each, (m, n, k), strict=True))) for each in ([tile] if tile else usual)
+    ):
+        tiling = "" if sizes == (m, n, k) else " (in tiles of {} x {} x {})".format(*sizes)
+        for major, swizzle in product(MAJORS if format.bits == 16 else MAJORS[:1], _SWIZZLES):
+            a, b = (
+                _Stored(x, name, format, rows, sizes[2], swizzle, major)
+                for x, name, rows in ((case.a, "a", sizes[0]), (case.b, "b", sizes[1]))
+            )
+            for mistake in _mistakes(swizzle, major, format.bits == 16):
+                readers = a.reader(mistake, None if tiling else b), b.reader(mistake, None)
+                yield from either_or_both(mistake.code, f"{mistake.description}{tiling}.", *readers)
+
+
+@dataclass(eq=False)
+class _Stored:
+    """An operand [M or N, K], cut into tiles of `rows` by `k`."""
+
+    codes: Array
+    name: str
+    format: Format
+    rows: int
+    k: int
+    swizzle: int
+    major: Major
+
+    def __post_init__(self) -> None:
+        self._size, self._step = self.format.bits // 8, 8 * _K_BYTES // self.format.bits
+        self._images: dict[tuple[object, ...], Array] = {}
+
+    def _packed(self, swizzle: int) -> Tile:
+        shape = (self.rows, self.k) if self.name == "a" else (self.k, self.rows)
+        return Tile.packed(shape, self.format, operand=self.name, swizzle=swizzle, major=self.major)
+
+    @cached_property
+    def _tiles(self) -> Array:
+        """[row tile, k tile, element]. A last element is zero."""
+        padded = np.pad(
+            self.codes, [(0, -size % tile) for size, tile in zip(self.codes.shape, (self.rows, self.k), strict=True)]
+        )
+        tiles = padded.reshape(-1, self.rows, padded.shape[1] // self.k, self.k).swapaxes(1, 2)
+        return np.pad(tiles.reshape(*tiles.shape[:2], -1), ((0, 0), (0, 0), (0, 1)))
+
+    @cached_property
+    def _descriptors(self) -> tuple[Descriptor, Array]:
+        """The first, and the start of each as [group of rows, instruction]."""
+        tile, group = self._packed(self.swizzle), 64 if self.name == "a" else self.rows
+        starts = [
+            [tile.descriptor(row, k).start for k in range(0, self.k, self._step)] for row in range(0, self.rows, group)
+        ]
+        return tile.descriptor(), np.array(starts)
+
+    def _image(self, mistake: Mistake) -> Array:
+        """Which element of the tile the writer puts in each slot of memory; -1 for none, and in a last slot."""
+        key = mistake.stored_as, mistake.row_major, mistake.xor
+        if key not in self._images:
+            tile = self._packed(self.swizzle if mistake.stored_as is None else mistake.stored_as)
+            addresses = Swizzle(tile.swizzle).apply(tile.addresses())
+            if mistake.row_major:
+                addresses = self._size * np.arange(addresses.size).reshape(
+                    addresses.shape, order="C" if self.major == "K" else "F"
+                )
+            addresses = Swizzle(tile.swizzle if mistake.xor is None else mistake.xor).apply(addresses)
+            image = self._images[key] = np.full(
+                max(tile.size, int(addresses.max()) + CHUNK_BYTES) // self._size + 1, -1
+            )
+            image[addresses.ravel() // self._size] = np.arange(addresses.size)
+        return self._images[key]
+
+    def _read_at(self, mistake: Mistake, rows: Array) -> Array:
+        """The address of each element of these rows of a tile, from the tile's start."""
+        right, starts = self._descriptors
+        lbo, sbo, pitch = right.lbo, right.sbo, self._size * (self.k if self.major == "K" else self.rows)
+        strides = {
+            "swapped": (sbo, lbo),
+            "bytes": (16 * lbo, 16 * sbo),
+            "twice": (lbo // 256 * 16, sbo // 256 * 16),
+            "by row groups": (128, 8 * pitch),
+        }
+        lbo, sbo = strides.get(mistake.strides, (lbo, sbo))
+        lbo, sbo = (x if given is None else given for x, given in ((lbo, mistake.lbo), (sbo, mistake.sbo)))
+        first, along = starts[:, :1], starts[0]
+        if mistake.strides == "by row groups":
+            first, along = 64 * pitch * np.arange(len(starts))[:, None], 256 * np.arange(len(along))
+        if mistake.k_step is not None:
+            along = (along[min(1, len(along) - 1)] * mistake.k_step * np.arange(len(along))).astype(int)
+        if mistake.one_panel:
+            along = _K_BYTES * np.arange(len(along))
+        if mistake.panel is not None:
+            along = along % self.swizzle + (along // self.swizzle * self.swizzle * mistake.panel).astype(int)
+        mode, group = self.swizzle if mistake.mode is None else mistake.mode, 64 if self.name == "a" else self.rows
+        major = MAJORS[(self.major == "MN") != mistake.transposed]
+        offsets = _offsets(
+            lbo % ADDRESS_LIMIT // 16 * 16, sbo % ADDRESS_LIMIT // 16 * 16, mode, major, group, self.format
+        )
+        linear = mistake.shift + (first + along // 16 * 16)[rows // group, :, None] + offsets[rows % group, None]
+        return np.asarray(Swizzle(mode).apply(linear).reshape(len(rows), -1)[:, : self.k] - mistake.shift)
+
+    def reader(self, mistake: Mistake, following: _Stored | None) -> Reader:
+        """Past the tile lies the `following` operand's, if one is given, and then zeros."""
+        cache: dict[bytes, Array] = {}
+
+        def read(rows: Array) -> Array:
+            if rows.tobytes() not in cache:
+                image, slots = self._image(mistake), self._read_at(mistake, rows % self.rows) // self._size
+                elements = image[np.clip(slots, -1, len(image) - 1)]
+                codes = self._tiles[
+                    (rows // self.rows)[:, None, None], np.arange(self._tiles.shape[1])[:, None], elements[:, None]
+                ]
+                if following and (past := slots - (len(image) - 1)).max() >= 0:
+                    theirs = following._image(Mistake("", ""))
+                    codes[:, 0] |= following._tiles[0, 0, theirs[np.clip(past, -1, len(theirs) - 1)]]
+                cache[rows.tobytes()] = codes.reshape(len(rows), -1)[:, : self.codes.shape[1]]
+            return cache[rows.tobytes()]
+
+        return read
+
+
+@lru_cache(maxsize=1024)
+def _offsets(lbo: int, sbo: int, swizzle: int, major: Major, rows: int, format: Format) -> Array:
+    """One instruction's addresses from its start, before the swizzle, which is its own inverse."""
+    addresses = Descriptor(0, lbo, sbo, swizzle).addresses((rows, 8 * _K_BYTES // format.bits), format, major)
+    return Swizzle(swizzle).apply(addresses)

@@ -1,0 +1,68 @@
+"""Harmless causes: other ways to add the same products."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from hwsim.errors import HwsimError, either
+from hwsim.isa.chips import CHIPS
+from hwsim.isa.selection import UNITS, select
+from hwsim.numerics.arrays import Array, BitArray, as_bits
+from hwsim.numerics.conversion import convert
+from hwsim.numerics.floats import to_float64
+from hwsim.numerics.formats import F32, TF32, FloatFormat
+from hwsim.testing.diagnosis.case import Case, Cause, Variant
+
+
+def variants(case: Case) -> Iterator[Variant]:
+    if not isinstance(case.formats[0], FloatFormat):
+        return
+
+    def changed(code: str, text: str, **changes: object) -> Variant:
+        return Variant(Cause(code, text, harmless=True), partial(case.multiply, **changes))
+
+    by_rule: dict[object, list[tuple[str, str]]] = {}
+    for chip in CHIPS.values():
+        for unit in UNITS:
+            try:
+                by_rule.setdefault(select(chip, unit, *(x.name for x in case.formats)).rule, []).append(
+                    (chip.name, unit)
+                )
+            except HwsimError:
+                continue
+    for users in by_rule.values():
+        (arch, unit), chips = users[0], dict.fromkeys(chip for chip, _ in users)
+        text = f"The products are added as {unit} adds them on {either(chips)}. Pass arch={arch!r}, unit={unit!r}."
+        yield changed("other-architecture", text, arch=arch, unit=unit)
+    yield changed(
+        "other-architecture", "The products are added as AMX adds them. Pass arch='amx'.", arch="amx", unit=None
+    )
+    if case.formats[0] is TF32:
+        for mode in ("rna", "rn"):
+            text = f"The operands are rounded to tf32 (.{mode}) first, where the tensor core alone would truncate them."
+            yield Variant(Cause("tf32-rounded", text, harmless=True), partial(_rounded_first, case, mode))
+    steps = -(-case.a.shape[1] // case.k_step)
+    for every in (case.k_step * count for count in (1, 2, 4, 8, 16, 32, 3, 6) if count <= steps):
+        text = f"Partial sums are promoted to an f32 total every {every} of K. Pass promote_every={every}."
+        yield changed("promotion", text, promote_every=every)
+    for slices in range(2, min(steps, 32) + 1):
+        yield changed(
+            "split-k", f"K is split into {slices} slices, which are then summed. Pass split_k={slices}.", split_k=slices
+        )
+    text = "The sum is made in higher precision and rounded once, as a CPU reference would be."
+    yield Variant(Cause("higher-precision", text, harmless=True), partial(_in_float64, case))
+
+
+def _rounded_first(case: Case, mode: str, a: Array, b: Array, c: Array) -> Array:
+    left, right = (convert(x, TF32, mode, dtype=F32).view(np.uint32) for x in (a, b))
+    return case.multiply(left, right, c)
+
+
+def _in_float64(case: Case, *operands: Array) -> Array:
+    formats = (F32 if format is TF32 else format for format in case.formats)
+    a, b, c = (to_float64(BitArray(*pair)) for pair in zip(operands, formats, strict=True))
+    with np.errstate(all="ignore"):
+        return as_bits(convert(a @ b + c, case.output), "d").codes

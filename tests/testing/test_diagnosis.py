@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+import hwsim
+from hwsim.testing import diagnose
+from tests.support import random_matrix
+from tests.testing.planting import MISTAKES, Kernel, unswizzled
+
+pytestmark = pytest.mark.filterwarnings("ignore::hwsim.AssumedWarning")
+SAME_BITS = {"split-k": "promotion"}  # slices of equal length are promotion at that length
+
+
+def test_the_cause_is_named_first_for_95_percent_of_216_planted_mistakes():
+    missed = []
+    for seed in range(8 * len(MISTAKES)):
+        code, options, plant = MISTAKES[seed % len(MISTAKES)]
+        kernel = Kernel(seed, **options)
+        actual = plant(kernel)
+        found = diagnose(kernel.a, kernel.b, actual, **kernel.options)
+        named = [cause.code for cause in (found.cause, *found.others) if cause]
+        if named[:1] != [code] and named[:2] != [SAME_BITS.get(code), code]:
+            missed.append((seed, code, found.verdict, named, kernel.type, kernel.swizzle, kernel.victim))
+    assert len(missed) <= 0.05 * 8 * len(MISTAKES), missed
+    print(f"missed {len(missed)}: {missed}")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_correct_output_and_noise_get_no_cause(seed):
+    kernel = Kernel(seed)
+    right, rng = kernel.run(), np.random.default_rng(seed)
+    noise = (rng.standard_normal(right.shape) * right.std()).astype(right.dtype)
+    jitter = (right.view(np.int32) + rng.integers(-3, 4, right.shape, np.int32)).view(right.dtype)
+    found = [diagnose(kernel.a, kernel.b, actual, **kernel.options) for actual in (right, noise, jitter)]
+    assert [(x.verdict, x.cause) for x in found] == [("correct", None), ("unknown", None), ("unknown", None)]
+
+
+def test_a_partial_fit_is_marked_as_a_guess():
+    kernel = Kernel(1, types=("bf16",))
+    actual = kernel.run(write=unswizzled)
+    actual[:16] = 7
+    found = diagnose(kernel.a, kernel.b, actual)
+    assert (found.verdict, found.cause.code) == ("guess", "swizzle")
+    assert "A guess" in str(found)
+
+
+def test_a_narrow_output_of_a_tiled_kernel():
+    a, b = random_matrix(0, (256, 192), "f16"), random_matrix(1, (192, 64), "f16")
+    misread = a.reshape(256, -1, 8, 8)[np.arange(256)[:, None], :, np.arange(8) ^ np.arange(256)[:, None] % 8]
+    actual = hwsim.matmul(misread.swapaxes(1, 2).reshape(a.shape), b)
+    found = diagnose(a, b, hwsim.convert(actual, "bf16"), tile=(64, 64, 64))
+    assert (
+        str(found.cause)
+        == "[swizzle] A is written with no swizzle, but read with 128B swizzle (in tiles of 64 x 64 x 64)."
+    )
+
+
+def test_ragged_shapes_and_a_previous_accumulator():
+    a, b, old = random_matrix(0, (13, 37), "bf16"), random_matrix(1, (37, 5), "bf16"), random_matrix(2, (13, 5), "f32")
+    assert diagnose(a, b, hwsim.matmul(a, b, old), previous=old).cause.code == "stale-accumulator"
+    assert diagnose(a, b, hwsim.matmul(a[:, :32], b[:32])).cause.description == "The block k = 32..36 is left out."
+    with pytest.raises(hwsim.InvalidInput, match="three matrices that fit"):
+        diagnose(a, b, old.T)
