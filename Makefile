@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test exhaustive lint format peers bench evidence clean
+.PHONY: demo test exhaustive lint format peers bench evidence docs clean
 
 demo: $(VENV)/.dev
 	$(BIN)/python examples/wgmma_gemm.py
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -rs -W error::hwsim.HwsimWarning -W error::RuntimeWarning
+	$(BIN)/python -m pytest -q -rs -n auto --maxprocesses 4 --dist worksteal -W error::hwsim.HwsimWarning -W error::RuntimeWarning
 
 exhaustive: $(VENV)/.dev
 	$(BIN)/python -m conformance.tricks
@@ -30,9 +30,14 @@ bench: $(VENV)/.peers
 
 evidence: $(VENV)/.peers
 	$(BIN)/python -m conformance.evidence
+	$(BIN)/python -m docs.generate
+
+docs: $(VENV)/.peers
+	$(BIN)/python -m docs.generate
+	$(BIN)/mkdocs build --strict --quiet
 
 clean:
-	rm -rf $(VENV) build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) build dist site .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(VENV)/.dev: pyproject.toml
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hwsim needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from benchmarks import conversions, kernels, matmul, registers
+from benchmarks import conversions, kernels, matmul, registers, tools
 
 GROUPS = {
     "gemm": matmul.against_blas,
@@ -20,6 +20,8 @@ GROUPS = {
     "fragment": registers.fragment_arithmetic,
     "layout": registers.layout_table,
     "ptx": kernels.against_matmul,
+    "diagnose": tools.diagnosis,
+    "cli": tools.queries,
 }
 
 

@@ -10,6 +10,7 @@ import sysconfig
 
 import pytest
 
+from docs import generate
 from tests.support import REPOSITORY, run_python
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -24,17 +25,37 @@ def test_the_demo(capsys):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_code_runs_and_its_links_lead_somewhere(page, capsys):
-    """A `text` block straight after a `python` block is what that code prints."""
-    text, names = page.read_text(encoding="utf-8"), {}
-    for code, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", text, re.DOTALL):
-        exec(compile(code, page.name, "exec"), names)
+def test_the_manuals_code_runs_and_its_links_lead_somewhere(page, capsys, tmp_path, monkeypatch):
+    """A `text` block straight after a `python` block is what that code prints. A `console` block shows all output."""
+    text, names = page.read_text(encoding="utf-8"), {"__name__": "manual"}
+    (tmp_path / "conformance").symlink_to(REPOSITORY / "conformance")
+    monkeypatch.chdir(tmp_path)
+    for kind, code, shown in re.findall(r"```(python|console)\n(.*?)```(?:\n\n```text\n(.*?)```)?", text, re.DOTALL):
+        if kind == "console":
+            assert generate.transcript(code) == code
+            continue
+        if "import triton" in code:
+            pytest.importorskip("triton")
+        (source := tmp_path / f"block{len(names)}.py").write_text(code)  # Triton reads a kernel's source
+        exec(compile(code, source, "exec"), names)
         assert capsys.readouterr().out == shown
-    assert [
-        link
-        for link in re.findall(r"\]\(([^):#]+)[#)]", re.sub("`+[^`]*`+", "", text))
-        if not (page.parent / link).exists()
-    ] == []
+    links = re.findall(r"\]\(([^):#]+)[#)]", re.sub("`+[^`]*`+", "", text))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_generated_pages_and_figures_are_current():
+    assert [path.name for path, text in generate.files().items() if path.read_text(encoding="utf-8") != text] == []
+
+
+def test_the_manual_builds(tmp_path):
+    pytest.importorskip("mkdocs")
+    subprocess.run(
+        [sys.executable, "-m", "mkdocs", "build", "--strict", "-q", "-d", tmp_path], cwd=REPOSITORY, check=True
+    )
+    assert {path.parent.name for path in tmp_path.glob("*/index.html")} == {page.stem for page in PAGES} - {
+        "README",
+        "index",
+    }
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -75,11 +96,16 @@ def test_an_install_runs_outside_the_checkout(source, tmp_path):
     assert output.startswith(str(tmp_path / "site"))
     assert "evidence: peer" in output
     assert (tmp_path / "site/hwsim/py.typed").exists()
+    if source == "wheel":
+        environment = {**os.environ, "PYTHONPATH": path}
+        tests = [sys.executable, "-m", "pytest", shutil.copy(REPOSITORY / "examples/test_my_kernel.py", tmp_path)]
+        for command in (tests, [tmp_path / "site/bin/hwsim", "explore"]):
+            subprocess.run(command, cwd=tmp_path, env=environment, check=True)
 
 
 @pytest.mark.parametrize(
     "example",
-    sorted(set(REPOSITORY.glob("examples/*.py")) - {REPOSITORY / "examples/wgmma_gemm.py"}),
+    [x for x in sorted(REPOSITORY.glob("examples/*.py")) if x.stem not in ("wgmma_gemm", "test_my_kernel")],
     ids=lambda path: path.name,
 )
 def test_the_other_examples_pass_their_own_checks(example, capsys):

@@ -14,8 +14,23 @@ import hwsim
 from hwsim.cli.output import complain, group
 
 # Each is a module with an `app` of subcommands, or one `command`. Only the one that is asked for is imported.
-COMMANDS = ("desc", "layout", "swizzle", "banks", "dot", "matmul", "diagnose", "convert", "trick", "amx", "ir", "run")
-COMMANDS += ("conform", "explore", "list")  # type: ignore[assignment]
+COMMANDS = (
+    "desc",
+    "layout",
+    "swizzle",
+    "banks",
+    "dot",
+    "matmul",
+    "diagnose",
+    "convert",
+    "trick",
+    "amx",
+    "ir",
+    "run",
+    "conform",
+    "explore",
+    "list",
+)
 
 
 def application(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
@@ -39,7 +54,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     with warnings.catch_warnings():
         warnings.simplefilter("default", hwsim.HwsimWarning)
-        warnings.showwarning = lambda message, *_: complain("warning", message)  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: complain("warning", message)
         try:
             application((arguments[0],) if arguments[0] in COMMANDS else COMMANDS)(arguments, prog_name="hwsim")
         except hwsim.HwsimError as error:

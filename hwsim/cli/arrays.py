@@ -88,7 +88,7 @@ def write_arrays(path: Path, arrays: dict[str, Array]) -> None:
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array, allow_pickle=False)
     elif len(plain) == 1:
-        np.save(buffer, *plain.values(), allow_pickle=False)  # type: ignore[call-arg,misc]
+        np.save(buffer, next(iter(plain.values())), allow_pickle=False)
     else:
         raise InvalidInput(f"There are {len(plain)} results ({', '.join(plain)}), and {path} holds one. Name an .npz.")
     write_atomically(path, buffer.getvalue())

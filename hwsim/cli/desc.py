@@ -149,7 +149,7 @@ def lint(
     tile: Annotated[list[str] | None, typer.Option(help="An allocation, as ADDRESS,BYTES. May be repeated.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Look for overlap, misalignment, reads outside the tile and ignored fields. Only the last leaves the exit status 0.
+    """Look for overlap, misalignment, reads outside the tile and ignored fields. All but the last exit with 1.
 
     \b
     Example:
@@ -159,7 +159,11 @@ def lint(
     memory = [Allocation(f"tile {i}", *integers(text, "--tile", 2)) for i, text in enumerate(tile or ())]
     found = lint_descriptor(_descriptor(value), shape=sizes, dtype=format, major=_major(major), memory=memory)
     report(
-        as_json, {"findings": found}, *(found or ["No finding."]), found=any(x.code != "ignored-field" for x in found)
+        as_json,
+        {"findings": found},
+        *found,
+        not found and "No finding.",
+        found=any(x.code != "ignored-field" for x in found),
     )
 
 
@@ -207,7 +211,7 @@ def _major(name: str | None) -> Major | None:
 
 def _operand(op: str | None, operand: str, shape: str | None, dtype: str | None) -> tuple[tuple[int, int], Format]:
     sizes = integers(shape, "--shape", 2) if shape else None
-    return operand_of(op, operand, (sizes and (sizes[0], sizes[1])) or None, dtype)
+    return operand_of(op, operand, (sizes[0], sizes[1]) if sizes else None, dtype)
 
 
 def _data(descriptor: Descriptor) -> dict[str, Any]:

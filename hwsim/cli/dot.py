@@ -42,7 +42,7 @@ def command(
         raise InvalidInput(f"a has {len(x)} values, b {len(y)} and --c {len(z)}. Pass as many of a as of b, and one c.")
     every, traces = arch.lower() == "all", []
     for chip in [*CHIPS, "amx"] if every else arch.split(","):
-        for name in unit.split(",") if unit else [None]:  # type: ignore[list-item]
+        for name in unit.split(",") if unit else [None]:
             try:
                 traces.append(explain(x, y, np.asarray(z[0]), chip, name, (left, right), total))
             except (IllegalInstruction, InvalidInput):

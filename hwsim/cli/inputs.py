@@ -39,7 +39,7 @@ def integers(text: str, what: str, count: int | None = None) -> tuple[int, ...]:
 
 
 def values(texts: str | Iterable[str], format: Format, what: str, *, rounds: bool = False) -> Array:
-    """Numbers such as 1.5, 2^-12, -inf or 0x1.8p3, or bit patterns such as 0x3F80. Only with `rounds` is any rounded."""
+    """Numbers such as 1.5, 2^-12, -inf or 0x1.8p3, or bit patterns such as 0x3F80. They are exact, unless `rounds`."""
     from hwsim.numerics.arrays import exact_scalar
     from hwsim.numerics.conversion import convert
 

@@ -42,7 +42,7 @@ def report(as_json: bool, data: dict[str, Any], *parts: object, found: bool = Fa
     if as_json:
         print(json.dumps(_plain(data)))
     else:
-        for part in filter(None, parts):
+        for part in (x for x in parts if x not in (None, False, "", [])):  # a finding may be falsy too
             _print_table(part) if isinstance(part, Table) else print(part)
     if found:
         raise typer.Exit(1)

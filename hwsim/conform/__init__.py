@@ -3,8 +3,18 @@
 from hwsim.conform.devices import NoHardware, Simulator
 from hwsim.conform.fuzzing import fuzz
 from hwsim.conform.job import Job
-from hwsim.conform.recorder import present_hardware, record
+from hwsim.conform.recorder import first_hardware, present_hardware, record
 from hwsim.conform.recording import Recording
 from hwsim.conform.replaying import replay
 
-__all__ = ["Job", "NoHardware", "Recording", "Simulator", "fuzz", "present_hardware", "record", "replay"]
+__all__ = [
+    "Job",
+    "NoHardware",
+    "Recording",
+    "Simulator",
+    "first_hardware",
+    "fuzz",
+    "present_hardware",
+    "record",
+    "replay",
+]

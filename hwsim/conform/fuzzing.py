@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -88,7 +89,7 @@ def _trial(opener: Callable[[], Device], seed: int, number: int) -> Trial:
     else:
         forms = multiplies.dense_opcodes(arch)
         op = instruction(forms[rng.integers(len(forms))], arch)
-        job = multiplies.multiplying(op, *multiplies.hard_operands(op, case_seed, 1)).job
+        job = multiplies.multiplying(op, multiplies.hard_operands(op, case_seed, 1)).job
     first = recorded(job)
     if not (result := compare(first, "numpy")).mismatches:
         return Trial(number, result.cases)
@@ -124,10 +125,10 @@ def _one_product(recording: Recording, op: Instruction, fails: Callable[[Job], b
         """Term -1 is c."""
         ks = sorted(terms - {-1})
         kept: list[Array] = [np.zeros_like(operand) for operand in operands]
-        parts = [(*product, row, ks), (*product, ks, col), place][: 2 + (-1 in terms)]
+        parts: list[Any] = [(*product, row, ks), (*product, ks, col), place][: 2 + (-1 in terms)]
         for target, source, part in zip(kept, operands, parts, strict=False):
             target[part] = source[part]
-        return multiplies.multiplying(op, *(operand[None] for operand in kept)).job
+        return multiplies.multiplying(op, [operand[None] for operand in kept]).job
 
     terms = set(range(-1, op.k))
     for term in sorted(terms):

@@ -27,9 +27,9 @@ class Outcome(NamedTuple):
 class Job:
     """`source` is PTX, or for AMX a C program whose steps are in `args`.
 
-    An argument is an integer (for a float, its bits), None, the name of one of `arrays`, or a dict with that name as "array" and the other
-    arguments of `TensorMap`. `outputs` names the arrays to read back. `about` says what the job is evidence for
-    ("behaviours"), how to read it ("family", "opcode"), and whether PTX leaves its result "undefined".
+    An argument is an integer (for a float, its bits), None, the name of one of `arrays`, or a dict with that name as
+    "array" and the other arguments of `TensorMap`. `outputs` names the arrays to read back. `about` says what the job
+    is evidence for ("behaviours"), how to read it ("family", "opcode"), and whether its result is "undefined".
     """
 
     source: str

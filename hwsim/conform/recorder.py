@@ -28,6 +28,7 @@ def present_hardware() -> list[Device]:
 
 
 def first_hardware() -> Device:
+    """The GPU, or else the AMX CPU."""
     return present_hardware()[0]
 
 

@@ -10,7 +10,7 @@ from hwsim.evidence import Entry, Level
 
 
 def recorded_entries(results: Iterable[Result]) -> dict[str, Entry]:
-    """What hardware recordings vouch for. One that differs withdraws its behaviours, and the simulator's count for nothing."""
+    """What hardware recordings vouch for. One that differs withdraws its behaviours."""
     by_behaviour: dict[str, list[Result]] = {}
     for result in results:
         for behaviour in result.behaviours if result.origin in ("gpu", "amx") and result.cases else ():

@@ -159,5 +159,5 @@ class _Incomparable(InvalidInput):
 def _fields(code: int, format: Format) -> str:
     if not isinstance(format, FloatFormat):
         return f"{format.hex(code)} ({np.array(code, format.code_dtype).view(format.dtype)})"
-    digits = f"{code:0{format.bits}b}"
-    return f"{digits[0]} {digits[1 : 1 + format.exponent_bits]} {digits[1 + format.exponent_bits :]}  {floats.describe(code, format)}"
+    digits, point = f"{code:0{format.bits}b}", 1 + format.exponent_bits
+    return f"{digits[0]} {digits[1:point]} {digits[point:]}  {floats.describe(code, format)}"

@@ -10,7 +10,7 @@ import math
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from hwsim.numerics.conversion import convert
 from hwsim.numerics.formats import FloatFormat, Format, IntFormat, TypeLike, format_of
 from hwsim.testing.operands import hard_codes, hard_problem
 from hwsim.warpgroup import Descriptor, TensorMap, Tile
+from hwsim.warpgroup.descriptor import MAJORS
 
 try:
     from hypothesis import strategies as st
@@ -63,8 +64,8 @@ class Operands(NamedTuple):
             parts.append(f"{name}: {array.shape} {array.dtype}, {', '.join(shown) or 'zeros'}")
         return f"<Operands {'; '.join(parts)}>"
 
-    def _repr_pretty_(self, printer: object, cycle: bool) -> None:
-        printer.text(repr(self))  # type: ignore[attr-defined]
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
 
 
 def bit_patterns(dtype: TypeLike, *, finite: bool = False) -> st.SearchStrategy[int]:
@@ -91,7 +92,7 @@ def _field(bits: int) -> st.SearchStrategy[int]:
     return st.one_of(anything, ties, position.map(lambda at: ones >> at), position.map(lambda at: ones << at & ones))
 
 
-def values(dtype: TypeLike, *, finite: bool = False) -> st.SearchStrategy[np.generic]:
+def values(dtype: TypeLike, *, finite: bool = False) -> st.SearchStrategy[Any]:
     """`bit_patterns`, as NumPy scalars of the type."""
     format = format_of(dtype)
     return bit_patterns(format, finite=finite).map(
@@ -108,20 +109,20 @@ def arrays(dtype: TypeLike, shape: int | Sequence[int], *, finite: bool = False)
     def array(draw: st.DrawFn) -> Array:
         count, row = math.prod(sizes), sizes[-1] if len(sizes) > 1 else 1
         codes = hard_codes(np.random.default_rng(draw(_SEEDS)), format, count // row, row).ravel()
-        codes = (_made_finite(codes, format) if finite else codes) * draw(_windows(count))
+        codes = (_made_finite(codes, format) if finite else codes) * draw(_windows(count, least=0))
         for index, code in draw(
             st.lists(st.tuples(st.integers(0, count - 1), bit_patterns(format, finite=finite)), max_size=8)
         ):
             codes[index] = code
-        return codes.reshape(sizes).view(format.dtype)
+        return np.asarray(codes).reshape(sizes).view(format.dtype)
 
     return array()
 
 
 @st.composite
-def _windows(draw: st.DrawFn, size: int) -> Array:
+def _windows(draw: st.DrawFn, size: int, least: int = 1) -> Array:
     """Flags that are mostly all set, and shrink from both ends to the elements that matter."""
-    stop, length = (draw(st.integers(0, size) | st.just(size) | st.sampled_from((size, size))) for _ in range(2))
+    stop, length = (min(size, draw(st.integers(least, 16 * size))) for _ in range(2))
     return (np.arange(size) < stop) & (np.arange(size) >= stop - length)
 
 
@@ -195,8 +196,8 @@ def _aimed(aim: str, seed: int, formats: tuple[Format, Format, Format], m: int, 
         scale = 2.0 ** -(rng.integers(0, min(15, 1 - a.emin), k) * (rng.random(k) < 0.8))
         left, right = left * scale, right * scale[:, None]
     else:
-        top = 1 - getattr(c, "emin", -126)
-        left, right = (x * 2.0 ** min(top // 2 - rng.integers(3), 1 - a.emin) for x in (left, right))
+        top = 1 - int(getattr(c, "emin", -126))
+        left, right = (x * 2.0 ** min(top // 2 - int(rng.integers(3)), 1 - a.emin) for x in (left, right))
         addend = addend * 2.0**top
     return [convert(x, format, satfinite=True) for x, format in zip((left, right, addend), formats, strict=True)]
 
@@ -227,12 +228,12 @@ def tiles(draw: st.DrawFn, op: Instruction | str | None = None, operand: str | N
     op = draw(instructions(unit="wgmma")) if op is None else instruction(op)
     operand = operand or draw(st.sampled_from("ab"))
     format, steps, (rows, cols) = op.format(operand), draw(st.integers(1, 4)), op.shape(operand)
-    major = draw(st.sampled_from(("K", "MN") if format.bits == 16 else ("K",)))
+    major = draw(st.sampled_from(MAJORS if format.bits == 16 else MAJORS[:1]))
     swizzle = draw(_SWIZZLES.filter(lambda width: (width, op.sparse, operand, major) != (32, True, "b", "K")))
     shape, address = (rows, cols * steps) if operand == "a" else (rows * steps, cols), draw(st.integers(0, 64))
     return Tile.packed(
         shape, format, operand=operand, swizzle=swizzle, major=major, address=address * Swizzle(swizzle).atom_bytes
-    )  # type: ignore[arg-type]
+    )
 
 
 @st.composite

@@ -84,7 +84,7 @@ class Canvas:
             self.text(x + width / 2, y + (height - LINE) / 2, label, "mid inverse bold" if style == "alarm" else "mid")
 
     def paragraph(self, text: str, style: str = "") -> None:
-        for line in (part for line in text.splitlines() for part in textwrap.wrap(line, 104)):
+        for line in (part for whole in text.splitlines() for part in textwrap.wrap(whole, 104)):
             self.text(MARGIN, self.y, line, style)
             self.y += LINE
         self.y += 6

@@ -133,4 +133,8 @@ def _aligned(canvas: Canvas, name: str, term: Term, step: Step) -> None:
 
 def _float(value: Fraction | float) -> float:
     """An f64 product may be out of range."""
-    return float(value) if abs(value) < 2**1023 or isinstance(value, float) else math.inf * (1 if value > 0 else -1)
+    return (
+        float(value)
+        if isinstance(value, float) or -(2**1023) < value < 2**1023
+        else math.inf * (1 if value > 0 else -1)
+    )

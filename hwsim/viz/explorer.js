@@ -77,7 +77,7 @@ function matrixView(name) {
     const chosen = selected.name === name;
     return {
       fill: thread === undefined ? address(name, row, col) >> 4 : thread,
-      label: thread ?? "",
+      label: thread ?? (address(name, row, col) >> 2) & 31,
       ring: chosen && row === selected.row && col === selected.col,
       dot: thread !== undefined && thread === holder(selected.name, selected.row, selected.col)?.thread && chosen,
       frame: isLinked(name, row, col),
@@ -200,7 +200,7 @@ function choose() {
   [descriptors, memory] = [{ ...usual }, {}];
   for (const name in usual) byId("descriptor-" + name).value = usual[name];
   for (const name of "abd") {
-    const by = name in op.layouts ? `by thread${usual && name === "a" ? ", if in registers" : ""}` : "in shared memory only";
+    const by = name in op.layouts ? `by thread${usual && name === "a" ? ", if in registers" : ""}` : "by bank";
     byId("caption-" + name).textContent = `${name.toUpperCase()}, ${shapeOf(name).join(" x ")}, ${by}`;
   }
   readDescriptors();

@@ -13,7 +13,7 @@ from hwsim.isa import Instruction, instruction, opcodes
 from hwsim.isa.chips import DEFAULT_ARCH
 from hwsim.layout import Layout
 from hwsim.warpgroup import Tile
-from hwsim.warpgroup.descriptor import MAJORS
+from hwsim.warpgroup.descriptor import MAJORS, Major
 from hwsim.warpgroup.meaning import stride_roles
 
 _WIDTHS = (8, 16, 32, 64, 128, 256)
@@ -55,11 +55,15 @@ def _is_usual(op: Instruction) -> bool:
 def _described(op: Instruction, layouts: dict[Layout, int]) -> dict[str, Any]:
     held = {name: layouts.setdefault(op.layout(name), len(layouts)) for name in ("ad" if op.unit == "wgmma" else "abd")}
     majors = MAJORS if op.format("a").bits == 16 else MAJORS[:1]
+
+    def usual(name: str, swizzle: int, major: Major) -> str:
+        tile = Tile.packed(
+            op.shape(name), op.format(name), operand=name, swizzle=swizzle, major=major, address=_ADDRESSES[name]
+        )
+        return f"{tile.descriptor():#018x}"
+
+    modes = product(_SWIZZLES * (op.unit == "wgmma"), majors)
     descriptors = {
-        f"{swizzle} {major}": {
-            name: f"{Tile.packed(op.shape(name), op.format(name), operand=name, swizzle=swizzle, major=major, address=at).descriptor():#018x}"
-            for name, at in _ADDRESSES.items()
-        }
-        for swizzle, major in product(_SWIZZLES * (op.unit == "wgmma"), majors)
+        f"{swizzle} {major}": {name: usual(name, swizzle, major) for name in "ab"} for swizzle, major in modes
     }
     return {"m": op.m, "n": op.n, "k": op.k, "bits": op.format("a").bits, "layouts": held, "descriptors": descriptors}

@@ -98,9 +98,10 @@ class _Reading(NamedTuple):
         groups, fixes = "Row groups" if self.major == "K" else "Atoms", []
         for name, size, _ in self.strides():
             for better in range(atom := Swizzle(self.descriptor.swizzle).atom_bytes, 33 * atom, atom):
-                mended = replace(self.descriptor, **{name.lower(): better}).addresses(
-                    addresses.shape, format, self.major
-                )  # type: ignore[arg-type]
+                changed = (
+                    replace(self.descriptor, lbo=better) if name == "LBO" else replace(self.descriptor, sbo=better)
+                )
+                mended = changed.addresses((len(addresses), addresses.shape[1]), format, self.major)
                 if len(set(mended.ravel().tolist())) * (8 if format.bits == 1 else 1) >= addresses.size:
                     fixes.append(f"{name} should be {better} bytes (field {better // CHUNK_BYTES}), not {size}")
                     break

@@ -42,7 +42,7 @@ def solve_descriptor(addresses: ArrayLike, dtype: TypeLike, major: Major | None 
     if usable == ["MN"] and format.bits != 16:
         raise NoDescriptor(f"This layout is MN-major, and wgmma reads only 16-bit types so. Store {format} K-major.")
 
-    tried = []
+    tried: list[tuple[int, int, Descriptor, Array]] = []
     for base_offset, each, swizzle in product(range(8), usable, (0, 128, 64, 32)):
         if base_offset < max(1, swizzle // CHUNK_BYTES) and (fit := _fitted(given, format, each, swizzle, base_offset)):
             if not (wrong := fit[1] != given).any():
@@ -98,4 +98,5 @@ def _reason(given: Array, format: Format, major: Major, nearest: tuple[int, int,
         return reason + "Its atoms would need a negative stride."
     count, _, descriptor, reads = nearest
     row, k = np.argwhere(reads != given)[0]
-    return f"{reason}The nearest, {descriptor}, misses {count} elements: it reads ({row}, {k}) at {reads[row, k]:#x}, not {given[row, k]:#x}."
+    first = f"it reads ({row}, {k}) at {reads[row, k]:#x}, not {given[row, k]:#x}"
+    return f"{reason}The nearest, {descriptor}, misses {count} elements: {first}."

@@ -71,7 +71,8 @@ def test_a_mistake_planted_in_the_model_is_caught(file, right, wrong, shown, fol
     text = (tmp_path / "hwsim" / file).read_text()
     assert right in text
     (tmp_path / "hwsim" / file).write_text(text.replace(right, wrong))
-    program = f"from hwsim.cli import main\ntry: main(['conform', 'replay', {str(folder)!r}])\nexcept SystemExit as e: print(e.code)"
+    program = f"from hwsim.cli import main\ntry: main(['conform', 'replay', {str(folder)!r}])\n"
+    program += "except SystemExit as e: print(e.code)"
     output = run_python(program, cwd=tmp_path)
     assert output.endswith("\n1")
     assert shown in output
@@ -101,6 +102,11 @@ def test_a_damaged_recording_is_refused(change, message, folder, tmp_path):
             for name in old.namelist():
                 new.writestr(name, old.read(name).replace(*edits[change]))
     assert message in cli("conform", "replay", tmp_path, status=2)
+
+
+def test_a_file_of_format_1_still_opens():
+    (result,) = conform.replay(Path(__file__).with_name("simulated-format-1.hwrec"))
+    assert (result.origin, result.cases, result.mismatches) == ("simulator", 32, 0)
 
 
 def test_the_public_recordings(vector_root, tmp_path):

@@ -89,7 +89,8 @@ def test_a_warpgroup(body, code):
 
 
 def test_a_missing_proxy_fence_names_the_store_and_the_read():
-    both = rf"wgmma.* on line {FIRST_LINE + 2} \(warps 0-3\) reads shared memory at 0x400, which st.* on line {FIRST_LINE} "
+    both = rf"wgmma.* on line {FIRST_LINE + 2} \(warps 0-3\) reads shared memory at 0x400, "
+    both += rf"which st.* on line {FIRST_LINE} "
     with pytest.raises(hwsim.Hazard, match=rf"missing-proxy-fence.*{both}"):
         run(f"{FILL}\n{DESCRIPTOR} bar.sync 0; {FENCE}\n{SS}", 128)
 

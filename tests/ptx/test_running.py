@@ -132,7 +132,8 @@ def test_a_struct_and_a_three_dimensional_grid():
 
 
 def test_stopping_and_bank_conflicts():
-    body = "L: add.u32 x, x, 1; mad.lo.u32 y, t, 128, s;\nst.shared.u32 [y], x;\nst.shared.u32 [mine+8192], x; setp.lt.u32 p, x, 3; @p bra L;"
+    body = "L: add.u32 x, x, 1; mad.lo.u32 y, t, 128, s;\nst.shared.u32 [y], x;\n"
+    body += "st.shared.u32 [mine+8192], x; setp.lt.u32 p, x, 3; @p bra L;"
     options = {"grid": 2, "block": 64, "args": [np.zeros(64, "u4")]}
     stopped = kernel(body).launch(**options, stop_at=Stop(FIRST_LINE + 1, cta=1, hit=3)).stopped
     assert (stopped.cta, stopped.registers["x"].tolist()) == ((1, 0, 0), [3] * 64)

@@ -26,10 +26,12 @@ _TILE = 1024
 
 # a, b and c of dot products that tell one order, flush rule or choice of NaN from another.
 _TELLING = {
-    "tdpbf16ps": """4B80 3F80 CB80 3F80/3F80 3F80 3F80 3F80/0; 8000 8000/3F80 3F80/80000000; 8080 8080/3F00 3F00/80000000;
+    "tdpbf16ps": """
+        4B80 3F80 CB80 3F80/3F80 3F80 3F80 3F80/0; 8000 8000/3F80 3F80/80000000; 8080 8080/3F00 3F00/80000000;
         0100 0 0080 0/3F80 0 BF40 0/0; FF00 0 7F00 0/3F80 0 4000 0/0; 0080 0 0080 0/3F00 0 3F00 0/0;
         0080 0 0080 0/3F80 0 B380 0/0; 0080 0 0080 0/3F80 0 B300 0/0; 0040/7E80/0; 0080/3F80/00400000; 7F80/0001/0;
-        7FC1/7FC2/0; 7FC1 0 7FC2 0/3F80 3F80 3F80 3F80/0; 7FC1 7FC2/3F80 3F80/0; 7FC1/3F80/7FC30000; 7FC1 0 7F80/3F80/0""",
+        7FC1/7FC2/0; 7FC1 0 7FC2 0/3F80 3F80 3F80 3F80/0; 7FC1 7FC2/3F80 3F80/0; 7FC1/3F80/7FC30000;
+        7FC1 0 7F80/3F80/0""",
     "tdpfp16ps": "6C00 0 3C00 0 3C00/6C00 0 3C00 0 3C00/0",
     "tcmmrlfp16ps": "0 7E01/0 3C00/0",
     "tdpbf8ps": "6C 3C EC 00/6C 3C 6C 00/0",
@@ -41,7 +43,7 @@ def probes() -> Iterator[Probe]:
         yield Probe(f"amx-{name}", partial(multiplying, name, seed_of(name)))
     for name in _TELLING:
         yield Probe(f"amx-{name}-telling", partial(_telling, name))
-    there_and_back = [["tileloadd", 0, 1000, -24], ["tilestored", 0, 2048, 80], ["sttilecfg"]]
+    there_and_back: list[list[Any]] = [["tileloadd", 0, 1000, -24], ["tilestored", 0, 2048, 80], ["sttilecfg"]]
     yield Probe("amx-load-store", partial(_on_random_state, there_and_back))
     yield Probe("amx-configuration", partial(_on_random_state, [["sttilecfg"]]))
     yield Probe("amx-tilezero", partial(_on_random_state, [["tilezero", 0], ["sttilecfg"]]))

@@ -13,7 +13,7 @@ from hwsim.conform.probes.writing import Built, Probe, Writer, seed_of
 from hwsim.isa.chips import Chip
 from hwsim.numerics import tricks
 from hwsim.numerics.arrays import Array
-from hwsim.numerics.formats import FloatFormat
+from hwsim.numerics.formats import FORMATS, FloatFormat
 from hwsim.numerics.lanewise import alu
 from hwsim.numerics.lanewise.table import element_of, opcodes, operation_of
 from hwsim.numerics.packing import pack_codes, slot_bits
@@ -92,15 +92,10 @@ def _on_hard_inputs(chip: Chip, name: str, forms: list[str]) -> Built:
 
 
 def _trick(chip: Chip, trick: tricks.Trick) -> Built:
-    rng, f32 = np.random.default_rng(seed_of(trick.name)), trick.source.bits == 32
-    draw = (
-        (lambda: hard_codes(rng, trick.source, _LANES, 1)[:, 0])
-        if f32
-        else lambda: rng.integers(0, 2**32, _LANES, np.uint32)
-    )
-    return _running(
-        chip, trick.program, {name: draw() for name in trick.inputs}, list(trick.outputs), "lanewise/tricks"
-    )
+    rng = np.random.default_rng(seed_of(trick.name))
+    format = trick.source if trick.source.bits == 32 else FORMATS["u32"]
+    inputs = {name: hard_codes(rng, format, _LANES, 1)[:, 0] for name in trick.inputs}
+    return _running(chip, trick.program, inputs, list(trick.outputs), "lanewise/tricks")
 
 
 def _running(chip: Chip, program: Program, inputs: dict[str, Array], outputs: list[str], behaviour: str) -> Built:

@@ -30,7 +30,7 @@ def _matrices(chip: Chip, name: str, count: int, trans: bool) -> Built:
         np.arange(512, dtype=np.uint16),
         0x80008000 + 0x10001 * 2 * np.arange(32 * count, dtype=np.uint32) + 0x10000,
     )
-    arrays = {"memory": memory, "rows": rows, "words": words.reshape(32, count)}
+    arrays: dict[str, Array] = {"memory": memory, "rows": rows, "words": words.reshape(32, count)}
     writer = Writer(chip.target, arrays)
     writer.copy("memory", to_shared=True)
     registers, address = writer.load("words"), f"[{writer.compute('add.u32', '%smem', *writer.load('rows'))}]"

@@ -21,6 +21,7 @@ from hwsim.numerics.arrays import Array, as_bits
 from hwsim.numerics.packing import pack, unpack
 from hwsim.testing.operands import hard_problem
 from hwsim.warpgroup import Descriptor, SharedMemory
+from hwsim.warpgroup.descriptor import MAJORS
 
 _WIDTHS = (8, 16, 24, 8, 32, 16, 8, 48, 16, 8, 96, 24, 8, 16, 256, 8, 16, 64, 8)
 _NIBBLES = (0x4, 0x8, 0x9, 0xC, 0xD, 0xE)
@@ -51,7 +52,7 @@ def _short(op: Instruction) -> str:
 
 
 def _on_hard_operands(op: Instruction, cases: int, sources: str = "KK") -> Built:
-    return multiplying(op, *hard_operands(op, seed_of(op.opcode + sources), cases), sources=sources, varied=True)
+    return multiplying(op, hard_operands(op, seed_of(op.opcode + sources), cases), sources, varied=True)
 
 
 def hard_operands(op: Instruction, seed: int, cases: int) -> list[Array]:
@@ -62,8 +63,9 @@ def hard_operands(op: Instruction, seed: int, cases: int) -> list[Array]:
     return [a[..., : op.shape("a")[1]].copy(), b, c]
 
 
-def multiplying(op: Instruction, a: Array, b: Array, c: Array, sources: str = "KK", varied: bool = False) -> Built:
+def multiplying(op: Instruction, operands: list[Array], sources: str = "KK", varied: bool = False) -> Built:
     """For wgmma, `sources` says whether A and B are K-major, MN-major or in registers."""
+    a, b, c = operands
     if op.unit == "wgmma":
         return _wgmma(op, a[0], b[0], c[0], sources, varied)
     return (_mma if op.unit == "mma" else _wmma)(op, a, b, c)
@@ -127,14 +129,14 @@ def _wgmma(op: Instruction, a: Array, b: Array, c: Array, sources: str, varied: 
     rng, smem, majors = (
         np.random.default_rng(seed_of(op.opcode)),
         SharedMemory(),
-        ["MN" if x == "M" else "K" for x in sources],
+        [MAJORS[x == "M"] for x in sources],
     )
     swizzles = [x for x in (0, 32, 64, 128) if (x, op.sparse, majors[1]) != (32, True, "K")] if varied else [128]
     pairs = [
         [
             smem.tile(x, name, swizzle, major, dtype=op.format(name)).descriptor().encode()
             for x, name, major in zip((a, b), "ab", majors, strict=True)
-        ]  # type: ignore[arg-type]
+        ]
         for swizzle in swizzles
     ]
     pairs += pairs[-1:] * varied

@@ -12,6 +12,7 @@ from hwsim.conform.job import Job
 from hwsim.conform.probes import descriptors, multiplies, tma
 from hwsim.conform.probes.writing import Built, Probe, Writer, vector
 from hwsim.isa import instruction
+from hwsim.numerics.arrays import Array
 from hwsim.warpgroup import Descriptor
 
 _SPARSE = "wgmma.mma_async.sp.sync.aligned.m64n16k32.f16.f16.f16"
@@ -70,7 +71,7 @@ def probes() -> Iterator[Probe]:
     }
     for name, (question, job) in questions.items():
         yield Probe(name, partial(_open, question, job))
-    faults = {
+    faults: dict[str, Callable[[], Job]] = {
         "tma-store-negative": box("store", corner=[-1, 0]),
         "tma-misaligned-shared": box("load", address=64),
         "tma-misaligned-corner": box("load", corner=[0, 3]),
@@ -161,7 +162,10 @@ def _timed(name: str) -> Job:
 
 
 def _wmma_at(offset: int, stride: int) -> Job:
-    arrays = {"memory": np.arange(512, dtype=np.uint16), "place": np.array([[offset, stride]], np.uint32)}
+    arrays: dict[str, Array] = {
+        "memory": np.arange(512, dtype=np.uint16),
+        "place": np.array([[offset, stride]], np.uint32),
+    }
     writer = Writer("sm_90a", {**arrays, "d": np.zeros((32, 8), np.uint32)})
     (start, step), registers = writer.load("place", "%cta"), [writer.new() for _ in range(8)]
     at = writer.address("memory", start, 1)

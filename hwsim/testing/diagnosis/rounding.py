@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def variants(case: Case) -> Iterator[Variant]:
     if not isinstance(case.formats[0], FloatFormat):
         return
 
-    def changed(code: str, text: str, **changes: object) -> Variant:
+    def changed(code: str, text: str, **changes: Any) -> Variant:
         return Variant(Cause(code, text, harmless=True), partial(case.multiply, **changes))
 
     by_rule: dict[object, list[tuple[str, str]]] = {}

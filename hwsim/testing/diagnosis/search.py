@@ -67,7 +67,7 @@ def diagnose(
     """Why `actual` is not `hwsim.matmul(a, b, c, arch, unit, dtype, acc)`. Random operands tell the most.
 
     Args:
-        actual: The kernel's (m, n) output. If it is narrower than the accumulator, it is taken to be rounded to nearest.
+        actual: The kernel's (m, n) output. One narrower than the accumulator is taken to be rounded to nearest.
         tile: The kernel's (m, n, k) tile. By default, the whole problem and the two commonest sizes are tried.
         previous: What the accumulator may have held before the kernel, if you suspect that it was not cleared.
     """
@@ -167,7 +167,7 @@ def _predictions(case: Case, wrong: Array, tile: Any, previous: Array | None) ->
 
 
 def _finalists(scored: list[tuple[int, Misreading]]) -> list[Misreading]:
-    """The most hits first. Among equals, a bare wrong number comes after any reason for it, and no kind crowds out the rest."""
+    """The most hits first, but no kind crowds out the rest. A bare wrong number comes after any reason for it."""
     seen: dict[str, int] = defaultdict(int)
     chosen = []
     for _, hypothesis in sorted(scored, key=lambda pair: (-pair[0], pair[1].cause.code == "stride-wrong")):

@@ -1,0 +1,29 @@
+site_name: hwsim
+theme:
+  name: readthedocs
+  highlightjs: false
+exclude_docs: |
+  *.py
+  __pycache__/
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - index.md
+  - tutorial.md
+  - troubleshooting.md
+  - How to: [oracle.md, fuzzing.md, kernels.md, conformance.md, pictures.md]
+  - The model:
+      - matmul.md
+      - arithmetic.md
+      - instructions.md
+      - warpgroup.md
+      - asynchrony.md
+      - registers.md
+      - fragmented-array.md
+      - conversions.md
+      - tricks.md
+      - amx.md
+      - tileir.md
+  - Reference: [api.md, cli.md, opcodes.md, evidence.md, evidence-table.md, limits.md, benchmarks.md]
+  - contributing.md
