@@ -97,7 +97,7 @@ def cute_gemm() -> Compiled:
 
 
 def scalar() -> Compiled:
-    named = arrays(x=(150, "s32"), d=((150, 8), "s32"), roots=(150, "f64"), histogram=(8, "u32"))
+    named = arrays(x=(150, "s32"), d=((150, 9), "s32"), roots=(150, "f64"), histogram=(8, "u32"))
     return with_nvcc("scalar", (2,), 96, 0, *named.values(), 150), named
 
 

@@ -36,9 +36,10 @@ extern "C" __global__ void scalar(const int* x, int* d, double* roots, unsigned*
   if (threadIdx.x < 8) atomicAdd(&histogram[threadIdx.x], bins[threadIdx.x]);
   if (i >= count) return;
 
-  int* mine = d + 8 * i;
+  int* mine = d + 9 * i;
   mine[0] = range.low, mine[1] = sum, mine[2] = odd, mine[3] = largest, mine[4] = alike, mine[5] = small;
   mine[6] = digits[i % 10] * primes[value % 8];
   mine[7] = static_cast<int8_t>(value) / 3 + __float2int_rd(sqrtf(value));
+  mine[8] = (static_cast<unsigned __int128>(value) << 100) / (static_cast<unsigned __int128>(i + 1) << 80 | 1);
   roots[i] = sqrt(value * range.scale);
 }

@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import hwsim
-from hwsim.cli.output import complain, group
+from hwsim.cli.output import TAKES_NEGATIVES, complain, group
 
 # Each is a module with an `app` of subcommands, or one `command`. Only the one that is asked for is imported.
 COMMANDS = (
@@ -46,7 +46,9 @@ def application(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
         else:
-            app.command(name, context_settings={"ignore_unknown_options": True})(module.command)
+            app.command(name, context_settings=TAKES_NEGATIVES if name in ("dot", "convert", "trick", "run") else None)(
+                module.command
+            )
     return app
 
 

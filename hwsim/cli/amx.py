@@ -13,6 +13,7 @@ from hwsim.amx.vnni import vnni_positions
 from hwsim.cli.inputs import integers, words
 from hwsim.cli.output import Json, Svg, Table, group, report, save_picture
 from hwsim.errors import InvalidInput, check_int
+from hwsim.files import read_text
 from hwsim.numerics.formats import format_of
 
 app = group("Intel AMX's tile configuration and VNNI packing.", "hwsim amx vnni")
@@ -32,10 +33,11 @@ def config(
       hwsim amx config 16x64 16x64 16x64
     """
     parts = words(given)
-    if len(given) == 1 and len(given[0]) < 128 and Path(given[0]).is_file():
-        with Path(given[0]).open("rb") as file:
-            found = TileConfig.decode(file.read(4096))
-    elif len(parts) <= 8 and all(re.fullmatch(r"\d{1,3}x\d{1,5}", part, re.I) for part in parts):
+    file = Path(given[0]) if len(given) == 1 and len(given[0]) < 128 and Path(given[0]).is_file() else None
+    parts = words(read_text(file)) if file else parts
+    if file and file.stat().st_size == 64:
+        found = TileConfig.decode(file.read_bytes())
+    elif 0 < len(parts) <= 8 and all(re.fullmatch(r"\d{1,3}x\d{1,5}", part, re.I) for part in parts):
         shapes = [[int(x) for x in part.lower().split("x")] for part in parts]
         found = TileConfig([rows for rows, _ in shapes], [colsb for _, colsb in shapes])
     else:

@@ -18,42 +18,52 @@ import numpy as np
 from hwsim.errors import InvalidInput, either
 from hwsim.files import write_atomically
 from hwsim.numerics.arrays import Array, as_bits, as_numpy
-from hwsim.numerics.formats import format_of
+from hwsim.numerics.formats import IntFormat, format_of
 
 MAX_BYTES = 4 << 30
 _BROKEN = (OSError, EOFError, ValueError, SyntaxError, LookupError, TypeError, RuntimeError)
 
 
-def read_array(source: str, key: str | None = None, dtype: str | None = None) -> Array:
+def read_array(source: str, key: str | None = None, dtype: str | None = None, *, typed: bool = False) -> Array:
     """From FILE.npy, FILE.npz:NAME, or an .npz that has `key` or only one array. It is row-major and writable.
 
     What `np.save` wrote for an ml_dtypes array has lost its type, and comes back as unsigned bit patterns.
-    `dtype` says what such patterns are.
+    `dtype` says what such patterns are, and if the array must be `typed` they are refused without it.
     """
     path, name = _split(source)
     try:
         with Path(path).open("rb") as file:
             if file.read(2) != b"PK":
                 file.seek(0)
-                array, is_raw = _read_npy(file)
+                array, saved_as = _read_npy(file)
             else:
                 with zipfile.ZipFile(file) as archive, archive.open(_member(archive, name, key)) as member:
-                    array, is_raw = _read_npy(member)
-        if dtype is None:
-            return array
-        format = format_of(dtype)
-        if array.dtype.kind == "i" and array.itemsize == format.code_dtype.itemsize:  # as torch's .view(int16) gives
-            array = array.view(format.code_dtype)
-        return (
-            array.view(format.dtype)
-            if is_raw and array.itemsize == format.dtype.itemsize
-            else as_bits(array, "it", format).to_numpy()
-        )
+                    array, saved_as = _read_npy(member)
+        return _as_type(array, saved_as, dtype, typed)
     except InvalidInput as error:
         raise InvalidInput(f"Cannot read {source}: {error}") from None
     except (*_BROKEN, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
         cause = getattr(error, "strerror", None) or "it is truncated, or no .npy or .npz file"
         raise InvalidInput(f"Cannot read {source}: {cause}.") from None
+
+
+def _as_type(array: Array, saved_as: str, dtype: str | None, typed: bool) -> Array:
+    if dtype is None and saved_as == "bits" and typed:
+        raise InvalidInput("the file does not say what type it holds. Pass --dtype, or for an output --out-dtype.")
+    if dtype is None and saved_as != "e5m2":
+        return array
+    format = format_of(dtype or saved_as)
+    if isinstance(format, IntFormat) and format.bits < 8 and array.dtype.kind in "iu" and not saved_as:
+        if ((array >= format.min) & (array <= format.max)).all():
+            return array.astype(format.dtype)
+    elif array.dtype.kind == "i" and array.itemsize == format.code_dtype.itemsize:  # as torch's .view(int16) gives
+        array = array.view(format.code_dtype)
+    if saved_as == "e5m2" != format.name or array.dtype not in (format.dtype, format.code_dtype):
+        raise InvalidInput(
+            f"it holds {saved_as.replace('bits', '') or array.dtype}, not {format}, and nothing is converted. Check "
+            "--dtype."
+        )
+    return array.view(format.dtype) if saved_as else as_bits(array, "it", format).to_numpy()
 
 
 def names_in(path: str) -> list[str]:
@@ -69,7 +79,11 @@ def names_in(path: str) -> list[str]:
 
 def refuse_overwriting(out: Path | None, sources: Iterable[str | None]) -> None:
     for source in filter(None, sources):
-        if out and out.exists() and (path := Path(_split(source)[0])).exists() and out.samefile(path):
+        try:
+            is_same = out is not None and out.samefile(_split(source)[0])
+        except OSError:
+            continue
+        if is_same:
             raise InvalidInput(f"{out} is an input, which would be lost. Write to another file.")
 
 
@@ -87,6 +101,8 @@ def write_arrays(path: Path, arrays: dict[str, Array]) -> None:
             for name, array in plain.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array, allow_pickle=False)
+    elif path.suffix.lower() not in (".npy", ""):
+        raise InvalidInput(f"Arrays are not written as {path.suffix}. End the name with .npy or .npz.")
     elif len(plain) == 1:
         np.save(buffer, next(iter(plain.values())), allow_pickle=False)
     else:
@@ -102,7 +118,7 @@ def _member(archive: zipfile.ZipFile, name: str, key: str | None) -> str:
     return members[found[0]]
 
 
-def _read_npy(file: IO[bytes]) -> tuple[Array, bool]:
+def _read_npy(file: IO[bytes]) -> tuple[Array, str]:
     """NumPy's own reader refuses the "<f1" that it writes for e5m2, and allocates whatever a header claims."""
     major, _ = np.lib.format.read_magic(file)
     length = int.from_bytes(file.read(2 if major == 1 else 4), "little")
@@ -115,4 +131,4 @@ def _read_npy(file: IO[bytes]) -> tuple[Array, bool]:
     if not 0 <= (size := math.prod(shape) * dtype.itemsize) <= MAX_BYTES:
         raise InvalidInput(f"its array has {size} bytes, over the limit of {MAX_BYTES >> 30} GB.")
     array = np.frombuffer(file.read(size), dtype).reshape(shape, order="F" if header["fortran_order"] else "C")
-    return np.array(as_numpy(array, "it"), order="C"), bool(raw)
+    return np.array(as_numpy(array, "it"), order="C"), "" if not raw else "e5m2" if "f" in descr else "bits"

@@ -31,11 +31,9 @@ def command(
     """
     text = " ".join(addresses)
     is_formula = re.search(r"lane|[*+^%]", text, re.I)
-    given = (
-        tabulate(text, lane=32)
-        if is_formula
-        else as_numpy([integer(x, "An address") for x in words(text)], "addresses")
-    )
+    is_hex = any(re.fullmatch(r"[0-9]*[a-f][0-9a-f]*", word, re.I) for word in words(text))  # then all of them are
+    numbers = (integer(word, "An address", hexadecimal=is_hex) for word in words(text))
+    given = tabulate(text, lane=32) if is_formula else as_numpy(list(numbers), "addresses")
     found = bank_conflicts(Swizzle.of(swizzle).apply(given) if given.dtype.kind == "i" else given, width, pitch=pitch)
     save_picture(svg, found)
     names = ("ways", "conflicts", "wavefronts", "phases", "collisions", "cures")

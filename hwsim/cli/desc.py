@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from hwsim.cli.inputs import integer, integers
+from hwsim.cli.inputs import full_opcode, integer, integers
 from hwsim.cli.output import TAKES_NEGATIVES, Json, Svg, Table, group, report, save_picture
-from hwsim.errors import InvalidInput, check_choice
+from hwsim.errors import InvalidInput, Unsupported, check_choice
 from hwsim.layout.swizzles import CHUNK_BYTES, Swizzle
 from hwsim.memory import Allocation
 from hwsim.numerics.formats import Format
 from hwsim.warpgroup.descriptor import MAJORS, Descriptor, Major
 from hwsim.warpgroup.linting import lint_descriptor, operand_of
-from hwsim.warpgroup.meaning import fields_of, is_tcgen05, stray_bits
+from hwsim.warpgroup.meaning import fields_of, is_beyond_wgmma, is_tcgen05, line_width, stray_bits
 from hwsim.warpgroup.solving import NoDescriptor, solve_descriptor
 
 app = group("Matrix descriptors.", "hwsim desc explain 0x4000004000010040")
@@ -52,7 +52,7 @@ def explain(
     rows = [(x.name, x.bits, x.value, x.meaning) for x in fields]
     parts: list[object] = [f"{descriptor:#018x}", Table(["field", "bits", "value", "meaning"], rows)]
     parts += [f"The unassigned bits {stray} are set. A field may have overflowed."] * bool(stray)
-    if not descriptor.encode() >> 61 & is_tcgen05(descriptor):
+    if not is_beyond_wgmma(descriptor):
         addresses, per_chunk = descriptor.addresses(sizes, format, chosen), 8 * CHUNK_BYTES // format.bits
         ks = sorted({k for k in (0, 1, per_chunk, sizes[1] - 1) if 0 <= k < sizes[1]})
         lines = [[row, *(f"{addresses[row, k]:#x}" for k in ks)] for row in (0, 1, 7, 8, 9) if row < sizes[0]]
@@ -95,6 +95,8 @@ def advance(
       hwsim desc advance 0x4000004000010000 576x64 --dtype bf16
     """
     size, factors = _operand(None, "a", None, dtype)[1].bits if dtype else 8, integers(by, "The distance")
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", by):
+        raise InvalidInput(f"{by} could be a number or a shape. Leave the comma out, or write it as x.")
     if len(factors) > 1 and not dtype:
         raise InvalidInput(f"{by} is a shape. Say what its elements are, with --dtype.")
     for factor in factors:
@@ -123,7 +125,7 @@ def compare(
     Example:
       hwsim desc compare 0x4000004000010040 0x4000004000000040
     """
-    pair, (sizes, format) = (_descriptor(first), _descriptor(second)), _operand(None, "a", shape, dtype)
+    pair, (sizes, format) = (_readable(first), _readable(second)), _operand(None, "a", shape, dtype)
     values = [_data(descriptor) for descriptor in pair]
     rows = [
         (key, x, y, "" if x == y else "differs")
@@ -157,7 +159,7 @@ def lint(
     """
     sizes, format = _operand(op, operand, shape, dtype)
     memory = [Allocation(f"tile {i}", *integers(text, "--tile", 2)) for i, text in enumerate(tile or ())]
-    found = lint_descriptor(_descriptor(value), shape=sizes, dtype=format, major=_major(major), memory=memory)
+    found = lint_descriptor(_readable(value), shape=sizes, dtype=format, major=_major(major), memory=memory)
     report(
         as_json,
         {"findings": found},
@@ -204,6 +206,14 @@ def _descriptor(text: str) -> Descriptor:
     return Descriptor.from_bits(numbers[0] if len(numbers) == 1 else text.strip().rstrip(",;"))
 
 
+def _readable(text: str) -> Descriptor:
+    if is_beyond_wgmma(descriptor := _descriptor(text)):
+        raise Unsupported(
+            f"The addresses of {descriptor:#018x} are not modelled, since only tcgen05 has its mode. Use desc explain."
+        )
+    return descriptor
+
+
 def _major(name: str | None) -> Major | None:
     spelt = name and re.sub(r"[-_ ]?major$", "", name.strip(), flags=re.I).upper()
     return check_choice("--major", "MN" if spelt in ("M", "N") else spelt, MAJORS) if spelt else None
@@ -211,9 +221,10 @@ def _major(name: str | None) -> Major | None:
 
 def _operand(op: str | None, operand: str, shape: str | None, dtype: str | None) -> tuple[tuple[int, int], Format]:
     sizes = integers(shape, "--shape", 2) if shape else None
-    return operand_of(op, operand, (sizes[0], sizes[1]) if sizes else None, dtype)
+    return operand_of(op and full_opcode(op), operand, (sizes[0], sizes[1]) if sizes else None, dtype)
 
 
 def _data(descriptor: Descriptor) -> dict[str, Any]:
-    fields = {name: getattr(descriptor, name) for name in ("start", "lbo", "sbo", "swizzle", "base_offset")}
+    fields = {name: getattr(descriptor, name) for name in ("start", "lbo", "sbo", "base_offset")}
+    fields["swizzle"] = line_width(descriptor)
     return {"descriptor": f"{descriptor:#018x}", **fields, "kind": "tcgen05" if is_tcgen05(descriptor) else "wgmma"}

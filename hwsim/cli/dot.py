@@ -7,9 +7,9 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from hwsim.cli.inputs import values, words
+from hwsim.cli.inputs import type_pair, values
 from hwsim.cli.output import Json, Svg, Table, report, save_picture
-from hwsim.errors import IllegalInstruction, InvalidInput
+from hwsim.errors import HwsimError, InvalidInput
 from hwsim.gemm import explain
 from hwsim.isa.chips import CHIPS
 from hwsim.numerics.formats import IntFormat, format_of
@@ -18,7 +18,7 @@ from hwsim.numerics.formats import IntFormat, format_of
 def command(
     a: Annotated[str, typer.Argument(help="Numbers such as 1.5,2^-12, or bit patterns such as 0x3F80.")],
     b: Annotated[str, typer.Argument(help="As many again.")],
-    c: Annotated[str, typer.Option("--c", "-c", help="The accumulator's first value.")] = "0",
+    c: Annotated[str, typer.Option("--c", help="The accumulator's first value.")] = "0",
     dtype: Annotated[str, typer.Option(help="The type of A and B, or two with a comma.")] = "f16",
     acc: Annotated[str | None, typer.Option(help="The accumulator's type.")] = None,
     arch: Annotated[
@@ -35,7 +35,7 @@ def command(
     Example:
       hwsim dot 1,2^-12,2^-12,2^-12 1,2^-12,2^-12,2^-12 --arch all
     """
-    left, right = (format_of(name) for name in (words(dtype) * 2 or [dtype] * 2)[:2])
+    left, right = map(format_of, type_pair(dtype))
     total = format_of(acc or ("s32" if isinstance(left, IntFormat) else "f64" if left.bits == 64 else "f32"))
     x, y, z = (values(*each, rounds=rounds) for each in ((a, left, "a"), (b, right, "b"), (c, total, "--c")))
     if len(x) != len(y) or len(z) != 1:
@@ -45,7 +45,7 @@ def command(
         for name in unit.split(",") if unit else [None]:
             try:
                 traces.append(explain(x, y, np.asarray(z[0]), chip, name, (left, right), total))
-            except (IllegalInstruction, InvalidInput):
+            except HwsimError:
                 if not every or (chip == "amx" and not traces):
                     raise
     records = [

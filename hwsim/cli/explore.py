@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from hwsim.cli.inputs import full_opcode
 from hwsim.cli.output import Json, report
 from hwsim.files import write_atomically
 from hwsim.viz import explorer_page
@@ -24,5 +25,5 @@ def command(
     Example:
       hwsim explore --out explorer.html
     """
-    write_atomically(out, explorer_page(title, instruction).encode(errors="replace"))
+    write_atomically(out, explorer_page(title, instruction and full_opcode(instruction)).encode(errors="replace"))
     report(as_json, {"out": out}, f"Open {out.resolve().as_uri()}")

@@ -13,6 +13,7 @@ from hwsim.errors import InvalidInput
 from hwsim.files import read_text
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import Format, IntFormat
+from hwsim.numerics.ptx_text import opcode_in
 
 
 def integer(text: str, what: str, *, hexadecimal: bool = False) -> int:
@@ -30,6 +31,12 @@ def words(texts: str | Iterable[str]) -> list[str]:
     return re.findall(r"[^\s,;()\[\]{}]+", texts if isinstance(texts, str) else " ".join(texts))
 
 
+def type_pair(text: str) -> tuple[str, str]:
+    if not 1 <= len(names := words(text)) <= 2:
+        raise InvalidInput(f"--dtype is {text!r:.60}. Pass one type, or two for A and B.")
+    return names[0], names[-1]
+
+
 def integers(text: str, what: str, count: int | None = None) -> tuple[int, ...]:
     """Such as 64x16, 64,16 or (64, 16)."""
     parts = words(re.sub(r"(?<=\d)(?<!\b0)\s*[xX\u00d7*]\s*(?=\d)", ",", text))
@@ -43,18 +50,34 @@ def values(texts: str | Iterable[str], format: Format, what: str, *, rounds: boo
     from hwsim.numerics.arrays import exact_scalar
     from hwsim.numerics.conversion import convert
 
-    codes = []
-    for word in (word.lower() for word in words(texts)):
-        if re.fullmatch(r"0x[0-9a-f_']+(u?l{0,2})|0f[0-9a-f]{8}|(?=.*[a-df])[0-9a-f]{2,16}", word):
-            codes.append(integer(word.removeprefix("0f") if len(word) == 10 else word, what, hexadecimal=True))
+    codes, given = [], [word.lower() for word in words(texts)]
+    # Digits without 0x are bits only if they fill the type, and if one such word in the list can be nothing else.
+    full = [word for word in given if re.fullmatch(f"[0-9a-f]{{{-(-format.bits // 4)}}}", word) and format.bits >= 8]
+    are_bits = any(not re.fullmatch(r"\d+(e\d+)?", word) for word in full)
+    for word in given:
+        if word in full and not are_bits and "e" in word:
+            raise InvalidInput(
+                f"{what} has {word}, which could be bits or a number. Write 0x{word}, or {word.replace('e', 'e+')}."
+            )
+        if literal := re.fullmatch(r"0x([0-9a-f_']+)u?l{0,2}|0f([0-9a-f]{8})|0d([0-9a-f]{16})", word) or (
+            are_bits and word in full
+        ):
+            codes.append(integer(word if literal is True else literal[literal.lastindex or 0], what, hexadecimal=True))
             if codes[-1] >> format.bits:
                 raise InvalidInput(f"{what} has {word}, which is wider than the {format.bits} bits of {format}.")
-            continue
-        number = _number(word, what)
-        if rounds and not isinstance(format, IntFormat):
-            codes.append(int(convert(np.float64(number), format).view(format.code_dtype)))
+        elif rounds and not isinstance(format, IntFormat):
+            codes.append(int(convert(np.float64(_number(word, what)), format).view(format.code_dtype)))
         else:
-            codes.append(int(exact_scalar(number, f"{what}'s {word}", format).codes))
+            number = _number(word, what)
+            try:
+                codes.append(int(exact_scalar(number, what, format).codes))
+            except InvalidInput:
+                fix = (
+                    "Pass an integer in its range"
+                    if isinstance(format, IntFormat)
+                    else "Pass its bits; or to `dot`, --round"
+                )
+                raise InvalidInput(f"{what} has {word}, which {format} cannot hold exactly. {fix}.") from None
     if not codes:
         raise InvalidInput(f"{what} is empty. Pass numbers such as 1.5,2^-12, or bit patterns such as 0x3F80.")
     return np.array(codes, format.code_dtype).view(format.dtype)
@@ -64,13 +87,19 @@ def _number(word: str, what: str) -> float:
     try:
         if power := re.fullmatch(r"([-+]?)2(?:\^|\*\*)([-+]?\d{1,4})", word):
             return float(f"{power[1]}1") * 2.0 ** int(power[2])
-        if re.fullmatch(r"[-+]?\d+", word) and word != "-0":
+        if re.fullmatch(r"[-+]?\d{1,30}", word) and word != "-0":
             return int(word)
         return float.fromhex(word) if "x" in word and "p" in word else float(re.sub(r"(?<=[\d.])f$", "", word))
     except (ValueError, OverflowError):
         raise InvalidInput(
             f"{what} has {word!r:.60}. Pass a number such as 1.5 or 2^-12, or bits such as 0x3F80."
         ) from None
+
+
+def full_opcode(line: str) -> str:
+    """People leave out the words that never vary."""
+    opcode = opcode_in(line).replace("wgmma.m64", "wgmma.mma_async.m64")
+    return opcode + "".join(word for word in (".sync", ".aligned") if word not in opcode and "mma." in opcode)
 
 
 def text_or_file(given: str) -> str:

@@ -32,6 +32,8 @@ def evaluate(
     """
     text = text_or_file(source)
     given, numbers = _given(text, buffers, variables)
+    if missing := set(tileir.parse(text).buffers) - set(given):
+        raise InvalidInput(f"The terms use the buffer {min(missing)}. Pass it with --buffer {min(missing)}=...")
     try:
         result = tileir.evaluate(text, given, numbers, arch=arch)
     except Fault as fault:

@@ -6,12 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from hwsim.cli.inputs import integers
+from hwsim.cli.inputs import full_opcode, integers
 from hwsim.cli.output import Arch, Json, Svg, Table, report, save_picture
 from hwsim.errors import InvalidInput
 from hwsim.isa import instruction
 from hwsim.layout import Place
-from hwsim.numerics.ptx_text import opcode_in
 
 
 def command(
@@ -32,7 +31,7 @@ def command(
     Example:
       hwsim layout mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 a --element 9,3
     """
-    op = instruction(_in_full(opcode), arch)
+    op = instruction(full_opcode(opcode), arch)
     layout = op.layout(operand)
     if sum(x is not None for x in (element, thread, feeds, reuse_as)) > 1 or (register is not None and thread is None):
         raise InvalidInput(
@@ -49,7 +48,7 @@ def command(
         }
         report(as_json, data | {"a_lanes": found.lanes("a"), "b_lanes": found.lanes("b")}, found)
     elif reuse_as is not None:
-        reuse = layout.reuse_as(instruction(_in_full(reuse_as), arch).layout("a"))
+        reuse = layout.reuse_as(instruction(full_opcode(reuse_as), arch).layout("a"))
         report(
             as_json,
             {"reusable": bool(reuse), "movement": reuse.movement, "exchanges": reuse.exchanges},
@@ -75,12 +74,6 @@ def command(
             "coords": layout.coords if as_json else None,
         }
         report(as_json, whole, heading, table, f"CuTe: {layout}")
-
-
-def _in_full(line: str) -> str:
-    """People leave out the words that never vary."""
-    opcode = opcode_in(line).replace("wgmma.m64", "wgmma.mma_async.m64")
-    return opcode + "".join(word for word in (".sync", ".aligned") if word not in opcode)
 
 
 def _record(place: Place) -> dict[str, Any]:

@@ -29,6 +29,7 @@ def command(
     Example:
       hwsim list instructions wgmma m64n64 bf16
     """
+    what = "arch" if what.lower() == "chips" else what
     kind = check_choice(
         "What to list", next((x for x in _KINDS if x.startswith(what.lower().rstrip("s"))), what), _KINDS
     )
@@ -48,5 +49,9 @@ def command(
         from hwsim.ptx.instructions import supported
 
         entries = supported()
-    entries = [x for x in entries if all(word.lower() in str(x).lower() for word in match or ())]
+    entries = [
+        x
+        for x in entries
+        if all(word.lower() in (x if isinstance(x, str) else " ".join(x.values())).lower() for word in match or ())
+    ]
     report(as_json, {kind: entries}, Table.of(entries) if kind == "architectures" else "\n".join(entries))

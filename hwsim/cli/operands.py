@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from hwsim.cli.arrays import names_in, read_array
-from hwsim.cli.inputs import words
+from hwsim.cli.inputs import type_pair
 from hwsim.errors import InvalidInput
 from hwsim.numerics.arrays import Array
 
@@ -29,17 +29,18 @@ def read_operands(
     """A, B and perhaps the output; C; and the types of A and B."""
     names = [name.lower() for name in names_in(files[0])] if len(files) == 1 else []
     if len(files) != count and not names:
+        read_array(files[0])  # if the file is at fault, say that
         wanted = "A, B and the output" if count > 2 else "A and B"
         raise InvalidInput(
             f"Pass a file for each of {wanted}, or one .npz with {'a, b and d' if count > 2 else 'a and b'}."
         )
-    first, second = (words(dtype) * 2)[:2] if dtype and words(dtype) else (None, None)
+    first, second = type_pair(dtype) if dtype else (None, None)
     keys = "a", "b", next((key for key in _OUTPUT_NAMES if key in names), "d")
     arrays = [
-        read_array(*each)
+        read_array(*each, typed=True)
         for each in zip(files * count if names else files, keys[:count], (first, second, output_dtype), strict=False)
     ]
-    if not dtype and any(array.dtype.name == "uint16" for array in arrays[:2]):
+    if not dtype and any(array.dtype.name in ("uint16", "int16") for array in arrays[:2]):
         raise InvalidInput("A and B hold 16-bit patterns. Say what they are, with --dtype bf16 or --dtype f16.")
     c = c or (files[0] if "c" in names else None)
     return arrays, read_array(c, "c", acc) if c else None, (first, second)

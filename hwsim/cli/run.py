@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import warnings
 from pathlib import Path
@@ -105,7 +106,7 @@ class _Arrays:
             return integer(text, f"Argument {index}")
         if re.fullmatch(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|nan)", text, re.I):
             return float(text)
-        named = None if Path(text).exists() else re.match(r"(\w+)=", text)
+        named = None if os.path.lexists(text) else re.match(r"(\w+)=", text)
         source, *pairs = _OPTION.split(text[named.end() if named else 0 :])
         options: dict[str, Any] = dict(zip(pairs[::2], pairs[1::2], strict=True))
         is_new = source.startswith("zeros:")

@@ -60,7 +60,7 @@ class Feeds:
         for name, places in (("a", self.a), ("b", self.b))[: 2 if self.b else 1]:
             used = sorted({place.register for place in places})
             lines.append(f"{name.upper()}: threads {list(self.lanes(name))}, registers {used}")
-        return "\n".join(lines)
+        return "\n".join(lines if self.b else [*lines, f"B: column {self.d.col}, from shared memory"])
 
     __repr__ = __str__
 

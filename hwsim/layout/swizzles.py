@@ -40,10 +40,12 @@ class Swizzle:
 
     @classmethod
     def of(cls, swizzle: Any) -> Swizzle:
-        """From a width, None, or a name such as "128B"."""
+        """From a width, None, or a name such as "128B", "CU_TENSOR_MAP_SWIZZLE_128B" or CuTe's on bytes."""
         if isinstance(swizzle, str):
             names = {"none": 0, **{f"{width}{unit}": width for width in (0, 32, 64, 128) for unit in ("", "b")}}
-            swizzle = names.get(swizzle.strip().lower(), swizzle)
+            swizzle = names.get(re.sub(r"^\w*swizzle_?|^sw", "", swizzle.strip().lower()), swizzle)
+            if "," in str(swizzle):
+                return cls.from_cute(swizzle)
         return swizzle if isinstance(swizzle, Swizzle) else cls(0 if swizzle is None else swizzle)
 
     @property
@@ -70,7 +72,7 @@ class Swizzle:
     @classmethod
     def from_cute(cls, name: str, dtype: TypeLike = "u8") -> Swizzle:
         """The hardware swizzle that CuTe's `Swizzle<B,M,S>` is, on addresses that count elements of `dtype`."""
-        spelling = "Swizzle<{}>".format(",".join(re.findall(r"-?[0-9]+", str(name)[:200])))
+        spelling = "Swizzle<{}>".format(",".join(re.findall(r"-?[0-9]+", str(name)[:200].partition(">")[0])))
         for type in (dtype, "u8", "u16", "u32", "u64", "u4"):
             for swizzle in (cls(width) for width in (0, 32, 64, 128) if cls(width).cute(type) == spelling):
                 if type is dtype:

@@ -143,7 +143,9 @@ def bank_conflicts(
         raise Fault(
             f"Lane {bad[0]} accesses {width} bytes at {padded[bad[0]]:#x}. Use a multiple of {width}, from 0 up."
         )
-    report = BankReport(np.where(active, padded, -1), width, None if pitch is None else check_int("pitch", pitch, 1))
+    report = BankReport(
+        np.where(active, padded, -1), width, None if pitch is None else check_int("pitch", pitch, 1, 2**40)
+    )
     if np.count_nonzero(report.phases) > 1 and any(_pairs_agree(report.addresses, flip) for flip in (1, 2)):
         warn(
             AssumedWarning, "This assumes that phases never merge. Some GPUs merge two when lanes pair up on addresses."

@@ -89,7 +89,7 @@ def _memory_of(value: Any) -> Memory:
         raise InvalidInput("it has gaps or is transposed, but a kernel sees only a pointer. Pass a row-major array.")
     if isinstance(value, np.ndarray) and not value.dtype.isnative:
         array.flags.writeable = False  # it is a copy, so a result would be lost
-    return Memory.over(array)
+    return Memory.over(array.view(np.uint8) if array.dtype == bool else array)  # a kernel's bool is a byte
 
 
 def _describe(value: Any) -> str:

@@ -61,13 +61,18 @@ class Cta:
         self.smem = SharedMemory(program.dynamic_start + geometry.dynamic_shared)
         names = [f"warp {warp}" for warp in range(self.warps)]
         self.ordering = self.smem.ordering = Ordering(self.smem.size, names, self.findings)
-        self.spaces.set_window("shared", self.smem, grid.shared_start)
+        uses_reserved = any(
+            value.startswith("%reserved") for value in program.presets.values() if isinstance(value, str)
+        )
+        self.spaces.set_window("shared", self.smem, 0 if uses_reserved else grid.shared_start)
         pitch = -(-program.sizes["local"] // 32) * 32
         self.spaces.set_window("local", Memory(pitch * self.size), end=program.sizes["local"], pitch=pitch)
 
         self.undefined, self.traffic, self.flags = Undefined(self), Traffic(self), Flags(self.ordering)
         self.holds = Holds(self.ordering, self.warps, self.findings)
         self.cp_async = [Queue(self.ordering, "cp.async", self.findings, name) for name in names]
+        self.cp_async_threads = 0
+        """Those whose copies no wait of their own has covered yet."""
         self.bulk: dict[int, Queue] = {}
         """By thread, for those that have issued a bulk store."""
         self.mbarriers: dict[int, MBarrier] = {}

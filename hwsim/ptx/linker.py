@@ -10,8 +10,9 @@ from hwsim.errors import HwsimError, IllegalInstruction, InvalidInput, Unsupport
 from hwsim.isa.chips import Chip, Target
 from hwsim.ptx.instructions import decode
 from hwsim.ptx.program import Position, Program, Register, Step, Variable
-from hwsim.ptx.scopes import Scope, bits_of_type
+from hwsim.ptx.scopes import FUNCTION, Scope, bits_of_type
 from hwsim.ptx.site import Presets, Site, is_group
+from hwsim.ptx.special import RESERVED_BYTES
 from hwsim.ptx.syntax import Block, Declaration, Function, Label, Module, Name, Operand, Statement
 from hwsim.ptx.tokens import MAX_DEPTH
 
@@ -26,8 +27,7 @@ def link(module: Module, entry: Function, chip: Chip, target: Target) -> Program
 
 
 def shared_start(chip: Chip) -> int:
-    """From sm_80 on, CUDA keeps the first kilobyte for itself."""
-    return 1024 if chip.number >= 80 else 0
+    return RESERVED_BYTES if chip.number >= 80 else 0
 
 
 class _Linker:
@@ -41,6 +41,7 @@ class _Linker:
     def link(self, entry: Function) -> Program:
         program, scope = self._program, Scope(self._program, self._globals)
         program.sizes["shared"] = shared_start(self._chip)
+        self._globals.symbols |= dict.fromkeys(self._module.functions, FUNCTION)
         self._declare(self._globals, self._module.variables)
         with self._noting(entry, entry.name):
             if any(max(entry.tuning.get(word) or (word in entry.tuning and 2,)) > 1 for word in _CLUSTER_DIRECTIVES):

@@ -19,7 +19,9 @@ from hwsim.ptx.threads import Threads, bits_of, groups_touching, threads_of
 if TYPE_CHECKING:
     from hwsim.ptx.cta import Cta
 
-_TIMEOUTS = 64
+_POLLS = 16
+"""Rounds of polling loops after which mbarrier waits time out, in case the loops wait for those threads."""
+_TIMEOUTS = 1024
 """How often mbarrier waits may time out with nothing else happening, before that counts as a deadlock."""
 
 
@@ -42,7 +44,7 @@ class Scheduler:
     def __init__(self, cta: Cta, steps: list[Step]) -> None:
         self._cta, self._steps = cta, steps
         self.at, self.live = 0, (1 << cta.size) - 1
-        self.executed = self.timed_out = self._timeouts = 0
+        self.executed = self.timed_out = self._timeouts = self._polls = 0
         self.polled = False
         self._ready: dict[int, int] = defaultdict(int, {0: self.live})
         self._deferred: dict[int, int] = defaultdict(int)
@@ -160,16 +162,23 @@ class Scheduler:
         if self._deferred:
             self._ready.update(self._deferred)
             self._deferred.clear()
-        elif (impatient := [wait for wait in self._waits if not wait.patient]) and self._timeouts < _TIMEOUTS:
+            self._polls += 1
+            if self._polls % _POLLS == 0:
+                self._time_out()
+        elif self._timeouts < _TIMEOUTS and self._time_out():
             self._timeouts += 1
-            for wait in impatient:
-                self._waits.remove(wait)
-                self._ready[wait.at] |= wait.bits
-                self.timed_out |= wait.bits
         elif self.live:
             self._end_divergence()
             return bool(self._ready)
         return bool(self.live)
+
+    def _time_out(self) -> bool:
+        impatient = [wait for wait in self._waits if not wait.patient]
+        for wait in impatient:
+            self._waits.remove(wait)
+            self._ready[wait.at] |= wait.bits
+            self.timed_out |= wait.bits
+        return bool(impatient)
 
     def _end_divergence(self) -> None:
         on_mbarriers = sum(wait.bits for wait in self._waits if not wait.patient)

@@ -21,6 +21,10 @@ MAX_REGISTERS = 1 << 20
 Symbol = Register | Variable | Position | tuple[Register, ...]
 
 
+FUNCTION = Position()
+"""What a function's name stands for."""
+
+
 class Scope:
     """A register gets its row, and a variable its address, when it is first named."""
 

@@ -13,7 +13,7 @@ from hwsim.numerics.arrays import Array
 from hwsim.numerics.lanewise.table import dtype_of
 from hwsim.ptx.cta import Cta
 from hwsim.ptx.program import Position, Program, Register, Source, Step, Variable
-from hwsim.ptx.scopes import literal_code
+from hwsim.ptx.scopes import FUNCTION, literal_code
 from hwsim.ptx.special import SPECIAL_REGISTERS, UNMODELLED_REGISTERS
 from hwsim.ptx.syntax import Address, Group, Name, Operand
 from hwsim.ptx.threads import Threads
@@ -136,7 +136,9 @@ class Site:
         return position
 
     def symbol(self, name: Name) -> object:
-        if (symbol := self.step.scope.find(name.text)) is not None:
+        if (symbol := self.step.scope.find(name.text)) is FUNCTION:
+            raise Unsupported("function pointers are not modelled")
+        if symbol is not None:
             return symbol
         if name.text.startswith(UNMODELLED_REGISTERS):
             raise Unsupported(f"{name.text} is not modelled")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,10 +50,19 @@ SPECIAL_REGISTERS: dict[str, Callable[[Geometry], Any]] = {
     "%dynamic_smem_size": lambda at: at.dynamic_shared,
 }
 
+RESERVED_BYTES = 1024
+"""From sm_80 on, CUDA keeps these at the start of shared memory. Cooperative groups use them."""
+# PTX leaves the offsets within them to the implementation.
+_RESERVED = {"begin": 0, "0": 0, "1": 64, "end": RESERVED_BYTES, "cap": RESERVED_BYTES}
+SPECIAL_REGISTERS |= {
+    f"%reserved_smem_offset_{name}": partial(lambda value, at: value, x) for name, x in _RESERVED.items()
+}
+
+CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
 UNMODELLED_REGISTERS = tuple(
     f"%{start}"
     for start in (
         *("clock", "globaltimer", "smid", "nsmid", "nwarpid", "gridid", "envreg", "pm", "current_graph"),
-        *("cluster", "ncluster", "is_explicit_cluster", "total_smem", "aggr_smem", "reserved_smem"),
+        *("cluster", "ncluster", "is_explicit_cluster", "total_smem", "aggr_smem"),
     )
 )

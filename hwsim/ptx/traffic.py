@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hwsim.errors import InvalidInput
+from hwsim.errors import InvalidInput, LintWarning
 from hwsim.memory.banks import BankReport, wavefronts
 from hwsim.memory.ordering import Access
 from hwsim.numerics.arrays import Array
@@ -56,7 +56,7 @@ class Traffic:
         if unwritten is None:
             return data, None, None
         address = (at.offsets[:, None] + np.arange(width))[unwritten][0]
-        cause = f"read shared memory at {address:#x}, where nothing defined was written. Check the addresses"
+        cause = f"read shared memory at {address:#x}, where nothing defined was written. Check addresses and padding"
         return data, unwritten, Origin("unwritten-memory", step.place, cause)
 
     def store(
@@ -70,6 +70,17 @@ class Traffic:
             access = cta.ordering.ordinary(step.place, at.offsets, width, at.threads.warp, writes=True)
             access = access._replace(strong=strong, unchanged=(cells.take(index, axis=0) == data).all(axis=1))
             cta.ordering.perform(access)
+            if (
+                cta.mbarriers
+                and (
+                    hit := np.intersect1d(at.offsets // max(8, width), np.array([*cta.mbarriers]) // max(8, width))
+                ).size
+            ):
+                cta.remark(
+                    step,
+                    LintWarning,
+                    f"it overwrites a live mbarrier at {hit[0] * max(8, width):#x}. Use mbarrier.inval first.",
+                )
             cells[index] = data
             if not strong:
                 self._check_agreement(access, cells.take(index, axis=0) != data)
@@ -78,7 +89,7 @@ class Traffic:
                 cta.ordering.forget(access._replace(addresses=each, width=1))
             return
         if undefined is not None and at.region.space == "global":
-            cta.undefined.refuse(step, step.data, at.threads)
+            cta.undefined.refuse(step, step.data, at.threads, stored=True)
         elif at.region.space == "local" and (undefined is not None or self._local_undefined is not None):
             if self._local_undefined is None:
                 self._local_undefined = np.zeros(at.region.memory.size, bool)

@@ -47,6 +47,8 @@ def launch_triton(
     Pass NumPy arrays or CPU tensors, and `TensorMap(array, box=block_shape)` for a tensor descriptor.
     """
     call = compile_triton(kernel, grid, *args, arch=arch, **keywords)
+    if 0 in call.grid:
+        return Launch()
     return load(call.ptx).launch(call.grid, call.block, call.shared, call.args, arch, **launch_options or {})
 
 

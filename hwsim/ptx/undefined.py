@@ -22,6 +22,8 @@ class Origin(NamedTuple):
     code: str | None
     place: str
     cause: str
+    may_steer: bool = False
+    """A time may decide how long a loop sleeps, though it may not be stored."""
 
 
 class Undefined:
@@ -48,10 +50,11 @@ class Undefined:
         tainted = (x for x in sources if x.register.slot in self.masks and self.mask_of(x, threads).any())
         return next((self._origins[source.register.slot] for source in tainted), None)
 
-    def refuse(self, step: Step, sources: list[Source], threads: Threads) -> None:
+    def refuse(self, step: Step, sources: list[Source], threads: Threads, *, stored: bool = False) -> None:
         """Report any undefined bits in these."""
         for source in sources:
-            if origin := self.origin_among([source], threads):
+            origin = self.origin_among([source], threads)
+            if origin and (stored or not origin.may_steer):
                 who = threads_of(threads.where(self.mask_of(source, threads) != 0))
                 message = f"uses {source.register.name} in {who}, which comes from {origin.place}. That {origin.cause}."
                 if origin.code is None:

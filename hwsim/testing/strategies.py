@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hwsim.amx import TileConfig
-from hwsim.errors import InvalidInput, check_choice, check_ints
+from hwsim.errors import InvalidInput, check_choice, check_int, check_ints
 from hwsim.isa import Instruction, instruction, opcodes
 from hwsim.layout.swizzles import Swizzle
 from hwsim.numerics.arrays import Array, operand_dtypes
@@ -89,7 +89,13 @@ def _field(bits: int) -> st.SearchStrategy[int]:
     ties = st.builds(
         lambda x, at, by: ((x >> at | 1) << at) + by & ones, anything, position, st.sampled_from((0, 1, -1))
     )
-    return st.one_of(anything, ties, position.map(lambda at: ones >> at), position.map(lambda at: ones << at & ones))
+    return st.one_of(
+        anything,
+        ties,
+        position.map(lambda at: ones >> at),
+        position.map(lambda at: ones << at & ones),
+        st.integers(0, min(ones, 0xFFFF)).map(lambda x: ones - x),
+    )
 
 
 def values(dtype: TypeLike, *, finite: bool = False) -> st.SearchStrategy[Any]:
@@ -148,7 +154,8 @@ def operands(
             changes: for testing layouts). Only "special" and "overflow" give results that are not finite.
     """
     if op is not None:
-        op = instruction(op)
+        if (op := instruction(op)).sparse or dtype or acc:
+            raise InvalidInput("An instruction must be dense, and decides the types. Leave dtype and acc out.")
         formats, shape = (op.format("a"), op.format("b"), op.format("c")), shape or (op.m, op.n, op.k)
     elif shape is None or dtype is None:
         raise InvalidInput("Pass an instruction, or both shape=(m, n, k) and dtype.")
@@ -156,7 +163,7 @@ def operands(
         a, b = map(format_of, operand_dtypes(dtype))
         formats = a, b, format_of(acc or ("s32" if isinstance(a, IntFormat) else "f64" if a.bits == 64 else "f32"))
     m, n, k = check_ints("shape", shape, 3, 1)
-    aims = [check_choice("aim", each, AIMS) for each in ([aim] if isinstance(aim, str) else aim)]
+    aims = [check_choice("aim", each, AIMS) for each in ([aim] if isinstance(aim, str) or not aim else aim)]
 
     @st.composite
     def problem(draw: st.DrawFn) -> Operands:
@@ -226,6 +233,8 @@ def _runnable(arch: str, unit: str | None, sparse: bool) -> list[str]:
 def tiles(draw: st.DrawFn, op: Instruction | str | None = None, operand: str | None = None) -> Tile:
     """Aligned tiles that hold one to four K steps of an operand of the wgmma `op`, or of any."""
     op = draw(instructions(unit="wgmma")) if op is None else instruction(op)
+    if op.unit != "wgmma":
+        raise InvalidInput(f"{op} reads no tiles. Pass a wgmma.")
     operand = operand or draw(st.sampled_from("ab"))
     format, steps, (rows, cols) = op.format(operand), draw(st.integers(1, 4)), op.shape(operand)
     major = draw(st.sampled_from(MAJORS if format.bits == 16 else MAJORS[:1]))
@@ -251,7 +260,11 @@ def descriptors(draw: st.DrawFn, op: Instruction | str | None = None, operand: s
 def tensor_maps(draw: st.DrawFn, dtype: TypeLike = None, *, max_rank: int = 5) -> TensorMap:
     """Valid maps over small arrays of random bits, whose boxes fit shared memory and fill their swizzle."""
     format = format_of(dtype or draw(st.sampled_from(("u8", "f16", "bf16", "f32", "f64"))))
-    outer, swizzle, per_chunk = draw(st.integers(0, max_rank - 1)), draw(_SWIZZLES), 128 // format.bits
+    outer, swizzle, per_chunk = (
+        draw(st.integers(0, check_int("max_rank", max_rank, 1, 5) - 1)),
+        draw(_SWIZZLES),
+        128 // format.bits,
+    )
     most = (1, 64, 12, 5, 4)[outer]
     shape, box, steps = ([draw(st.integers(1, limit)) for _ in range(outer)] for limit in (most, most, 3))
     shape.append(per_chunk * draw(st.integers(1, 12)))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Lint(NamedTuple):
-    """`code` is "overlap", "misaligned", "outside", "unassigned-bits" or "ignored-field". Only the last is harmless."""
+    """`code` is "illegal", "overlap", "misaligned", "outside", "unassigned-bits" or the harmless "ignored-field"."""
 
     code: str
     message: str
@@ -33,6 +33,7 @@ def operand_of(
     op: Instruction | str | None, operand: str = "a", shape: tuple[int, int] | None = None, dtype: TypeLike = None
 ) -> tuple[tuple[int, int], Format]:
     """The (M or N, K) and type that a descriptor is read with. By default, 64 rows of one dense K of f16."""
+    operand = check_choice("operand", operand, ("a", "b"))
     if op is None:
         format = format_of(dtype or "f16")
         return shape or (64, 256 // format.bits), format
@@ -40,7 +41,7 @@ def operand_of(
 
     if (op := instruction(op)).unit != "wgmma" or shape or dtype:
         raise InvalidInput("Pass either a wgmma instruction, or a shape and type.")
-    rows, cols = op.shape(operand := check_choice("operand", operand, ("a", "b")))
+    rows, cols = op.shape(operand)
     return (rows, cols) if operand == "a" else (cols, rows), op.format(operand)
 
 
@@ -68,7 +69,9 @@ def lint_descriptor(
     operand_layout = _Reading(descriptor, major, lines, length * format.bits // 8)
     allocations = list(memory.allocations.values() if isinstance(memory, Memory) else memory)
     stray = descriptor.stray_bits_complaint()
+    illegal = Lint("illegal", f"wgmma reads only 16-bit types MN-major. Store {format} K-major.")
     return [
+        *[illegal] * (major == "MN" and format.bits != 16),
         *operand_layout.overlap(addresses, format),
         *operand_layout.misalignment(),
         *_outside(descriptor, addresses, max(1, format.bits // 8), allocations),

@@ -32,6 +32,16 @@ def is_tcgen05(descriptor: Descriptor) -> bool:
     return descriptor.encode() >> 46 & 7 == 1
 
 
+def is_beyond_wgmma(descriptor: Descriptor) -> bool:
+    """Whether it has a tcgen05 mode whose addresses are not modelled."""
+    return is_tcgen05(descriptor) and bool(descriptor.encode() & (1 << 61 | 1 << 52))
+
+
+def line_width(descriptor: Descriptor) -> int:
+    """The swizzle's width, also for tcgen05's mode 1."""
+    return 128 if is_tcgen05(descriptor) and descriptor.encode() >> 61 == 1 else descriptor.swizzle
+
+
 def stride_roles(swizzle: int, major: Major) -> tuple[str | None, str]:
     """What LBO and SBO step over. None if it is unused."""
     if major == "K":
@@ -50,12 +60,12 @@ def fields_of(descriptor: Descriptor, major: Major | None = None) -> list[Field]
         if which == 0 and newer and bits >> 52 & 1:
             return f"the absolute address {size:#x}"
         majors: tuple[Major, ...] = (major,) if major else ("K", "MN")
-        roles = ((each, stride_roles(descriptor.swizzle, each)[which]) for each in majors)
+        roles = ((each, stride_roles(line_width(descriptor), each)[which]) for each in majors)
         return f"{size} bytes; " + "; ".join(
             f"{each}-major: {f'steps over {role}' if role else 'unused'}" for each, role in roles
         )
 
-    offset = f"the pattern starts at 128-byte row {descriptor.base_offset}" if descriptor.swizzle else "unused"
+    offset = f"the pattern starts at 128-byte row {descriptor.base_offset}" if line_width(descriptor) else "unused"
     fields = [
         field("start", 0, 14, f"address {descriptor.start:#x}; start, LBO and SBO count {CHUNK_BYTES} bytes"),
         field("LBO", 16, 14, stride(0, descriptor.lbo)),

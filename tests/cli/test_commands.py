@@ -66,6 +66,21 @@ def test_a_negative_answer_is_printed():
     assert "Thread 0 holds (0,0) (0,1) (8,0) (8,1) (0,8) (0,9)" in cli(*reuse, status=1)
 
 
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        ("convert 3F800000 40490000 1f 0f40000000 --to bf16", "0x4049 (3.140625)"),
+        ("dot 3f80,4000 3f80,3f80 --dtype bf16", "result        3 "),
+        ("dot 1 -0x1.cp3 --dtype tf32 --arch all", "-14.0"),
+        ("swizzle 'Sw<3,4,3> o smem_ptr[16b]'", "128B swizzle"),
+        ("desc encode --swizzle CU_TENSOR_MAP_SWIZZLE_64B", "0x8000000000000000"),
+        ("desc lint 0x4000004000010040 --op wgmma.m64n64k16.f32.f16.f16", "No finding"),
+    ],
+)
+def test_numbers_and_names_as_people_paste_them(line, shown):
+    assert shown in cli(*shlex.split(line))
+
+
 def test_a_whole_ptx_line():
     places = json.loads(
         cli("layout", f"@%p1 {MMA.upper()} {{%f1, %f2}}, {{%r1}};", "A", "--element", "(9, 3)", "--json")
@@ -117,6 +132,12 @@ def test_run_writes_only_after_a_clean_run():
         ("layout mma.m16n8k17.row.col.f32.f16.f16.f32", "nearest legal"),
         ("swizzle 48", "cannot be"),
         ("banks 1 2 3", "multiple of 4"),
+        ("convert 3e800000 --to bf16", "could be bits or a number"),
+        ("desc compare 0x4000404000010040 0x6000404000010040", "only tcgen05"),
+        ("matmul fp8.npy fp8.npy -o out.npy", "does not say what type"),
+        ("matmul none.npz -o out.npy", "Cannot read none.npz"),
+        ("matmul a.npy b.npy --dtype bf16 -o out.csv", ".npy or .npz"),
+        (f"matmul a.npy b.npy --dtype bf16 -o {'x' * 300}", "Cannot write"),
         ("dot 0.1 1", "cannot hold exactly"),
         ("convert 0x1FFFF --from f16 --to f32", "wider than"),
         ("matmul a.npy b.npy -o out.npy", "--dtype"),
@@ -131,6 +152,7 @@ def test_run_writes_only_after_a_clean_run():
 )
 def test_bad_input_gets_one_message(line, message):
     Path("cut.npy").write_bytes(Path("b.npy").read_bytes()[:-1])
+    np.save("fp8", random_matrix(0, (32, 32), "e4m3"))
     np.save("objects", np.array([None]))
     output = cli(*shlex.split(line), status=2)
     assert message in output

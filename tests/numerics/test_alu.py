@@ -64,10 +64,11 @@ def integer_reference(form, bits, is_signed, x):
         return bits - 1 - top if top >= 0 and "shiftamt" in form else top
 
     if "cc" in form or name in ("addc", "subc", "madc"):
-        carry = raw[-1] if name[-1] == "c" else 0
+        subtracts = name[:3] == "sub"  # then the flag means "no borrow", as in ptxas's machine code
+        carry = raw[-1] ^ subtracts if name[-1] == "c" else 0
         left, right = (product % 2**bits, raw[2]) if name[:3] == "mad" else raw[:2]
-        total = left - right - carry if name[:3] == "sub" else left + right + carry
-        return (total, not 0 <= total < 2**bits) if "cc" in form else (total,)
+        total = left - right - carry if subtracts else left + right + carry
+        return (total, (0 <= total < 2**bits) == subtracts) if "cc" in form else (total,)
     result = {
         "add": lambda: a + b,
         "sub": lambda: a - b,

@@ -76,6 +76,7 @@ def test_ordinary_cuda_equals_the_same_program_in_python():
             sum(x < 500 for x in values[block]),
             str(value).count(str(i % 10)) * (2, 3, 5, 7, 11, 13, 17, 19)[value % 8],
             int(((value + 128) % 256 - 128) / 3) + math.isqrt(value),
+            (value << 100) // (i + 1 << 80 | 1),
         ]
         assert got["roots"][i] == math.sqrt(value * (1 / (steps[i] + 1)))
     assert got["histogram"].tolist() == np.bincount(got["x"] % 8).tolist()

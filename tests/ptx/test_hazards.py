@@ -16,6 +16,9 @@ FENCE, COMMIT, WAIT = (
 )
 BARRIER = "setp.eq.u32 q, t, 0; @q mbarrier.init.shared.b64 [s+1024], {}; bar.sync 0;"
 SPIN = "L: mbarrier.try_wait.parity.shared.b64 p, [s+1024], 0; @!p bra L;"
+PEEK = "mbarrier.test_wait.parity.shared.b64 p, [s+1024], 0;"
+POLL = "ld.volatile.u32 z, [o+400]; setp.eq.u32 p, z, 0; @p bra L;"
+COPY = "cp.async.ca.shared.global [mine], [o], 4;"
 FLAG = """setp.eq.u32 q, t, 0; @q st.shared.u32 [s+512], 0; bar.sync 0; setp.eq.u32 q, w, 1; @q bra W;
     L: {}; setp.eq.u32 p, z, 0; @p bra L; {} ld.shared.u32 x, [mine+128]; bra E;
     W: st.shared.u32 [mine], t; {} [s+512], 1; E:"""
@@ -51,6 +54,9 @@ FLAG = """setp.eq.u32 q, t, 0; @q st.shared.u32 [s+512], 0; bar.sync 0; setp.eq.
         (f"{BARRIER.format(64)} mbarrier.arrive.shared.b64 _, [s+1024]; {SPIN}", None),
         (f"{BARRIER.format(65)} mbarrier.arrive.shared.b64 _, [s+1024]; {SPIN}", "deadlock"),
         (SPIN, "unwritten-memory"),
+        (f"{BARRIER.format(1)} L: {PEEK} add.u32 x, x, 1; setp.lt.u32 p, x, 100; @p bra L;", None),
+        (f"{BARRIER.format(1)} @!q bra L; {PEEK} st.volatile.u32 [o+400], 1; L: {POLL}", None),
+        (f"{COPY} setp.eq.u32 p, t, 0; @p cp.async.wait_all; bar.sync 0; ld.shared.u32 x, [s+4];", "read-before-wait"),
         (
             f"{BARRIER.format(64)} {OTHER} cp.async.ca.shared.global [mine], [o], 4; "
             f"cp.async.mbarrier.arrive.noinc.shared.b64 [s+1024]; {SPIN} ld.shared.u32 x, [y];",
@@ -102,3 +108,8 @@ def test_a_deadlock_says_who_waits_for_what():
         caught.value
     )
     caught.match("threads 32-63 .* mbarrier at 0x800 is in phase 0, lacks 3 of 3 arrivals")
+
+
+def test_a_store_over_a_live_mbarrier_is_linted():
+    with pytest.warns(hwsim.LintWarning, match="live mbarrier at 0x800"):
+        run(f"{BARRIER.format(1)} st.shared.u32 [mine+1020], t;")

@@ -24,6 +24,8 @@ LANE = T % 32
         ("mov.b32 x, (1 << 4 | 0b11) * 010 - WARP_SZ;", 19 * 8 - 32),
         ("mov.f32 x, -1.5;", 0xBFC00000),
         ("add.cc.u32 y, t, 0xffffffe0; addc.u32 x, 0, 0;", T >= 32),
+        ("sub.cc.u32 y, t, 9; addc.u32 x, 0, 0;", T >= 9),  # as ptxas compiles it
+        ("L: mov.u64 u, %globaltimer; setp.lt.u64 p, u, 50; @p bra L; mov.b32 x, 3;", 3),
         ("setp.lt.u32 p|q, t, 9; selp.u32 x, 1, 0, q;", T >= 9),
         ("st.shared.u8 [mine], 0xfe; ld.shared.s8 x, [mine];", 2**32 - 2),
         ("add.u32 y, t, 0x180; cvt.s32.s8 x, y;", 2**32 - 128 + T),
@@ -68,6 +70,7 @@ def test_instructions(body, expected):
         ("st.shared.u32 [mine+16380], t;", hwsim.Fault, "thread 1 .* shared memory"),
         (".local .b32 l[2]; ld.local.u32 x, [l+8];", hwsim.Fault, "local memory"),
         ("cvt.u64.u32 u, s; ld.u32 x, [u];", hwsim.Fault, "none of the arrays"),
+        ("mov.u32 x, %clock;", hwsim.Unsupported, "time is not modelled"),
         ("trap;", hwsim.Fault, "traps"),
         ("L: bra L;", hwsim.Fault, "after 1000 steps.*max_steps"),
         ("div.u32 x, 1, t;", hwsim.Unsupported, "thread 0 .* divided by zero"),

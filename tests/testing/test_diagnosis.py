@@ -48,9 +48,8 @@ def test_a_narrow_output_of_a_tiled_kernel():
     misread = a.reshape(256, -1, 8, 8)[np.arange(256)[:, None], :, np.arange(8) ^ np.arange(256)[:, None] % 8]
     actual = hwsim.matmul(misread.swapaxes(1, 2).reshape(a.shape), b)
     found = diagnose(a, b, hwsim.convert(actual, "bf16"), tile=(64, 64, 64))
-    assert (
-        str(found.cause)
-        == "[swizzle] A is written with no swizzle, but read with 128B swizzle (in tiles of 64 x 64 x 64)."
+    assert str(found.cause) == (
+        "[swizzle] The writer of A uses no swizzle, but the descriptor 128B swizzle (tiles of 64 x 64 x 64)."
     )
 
 
@@ -58,5 +57,39 @@ def test_ragged_shapes_and_a_previous_accumulator():
     a, b, old = random_matrix(0, (13, 37), "bf16"), random_matrix(1, (37, 5), "bf16"), random_matrix(2, (13, 5), "f32")
     assert diagnose(a, b, hwsim.matmul(a, b, old), previous=old).cause.code == "stale-accumulator"
     assert diagnose(a, b, hwsim.matmul(a[:, :32], b[:32])).cause.description == "The block k = 32..36 is left out."
-    with pytest.raises(hwsim.InvalidInput, match="three matrices that fit"):
+    with pytest.raises(hwsim.InvalidInput, match="three 2-D matrices that fit"):
         diagnose(a, b, old.T)
+
+
+A, B = random_matrix(0, (64, 512), "f16"), random_matrix(1, (512, 64), "f16")
+RIGHT, ROWS, KS = hwsim.matmul(A, B), np.arange(64), np.arange(512)
+
+
+def over(ks, **options):
+    return hwsim.matmul(A[:, ks], B[ks], **options)
+
+
+@pytest.mark.parametrize(
+    ("actual", "verdict", "code"),
+    [
+        (RIGHT[ROWS ^ 32], "found", "permuted-rows"),
+        (RIGHT.T, "found", "transposed"),
+        (np.where(ROWS[:, None] < 32, RIGHT, 0), "found", "not-stored"),
+        (over(np.roll(KS, 256)), "found", "k-order"),
+        (over(KS[KS // 16 != 13]), "found", "dropped-k-block"),
+        (over(KS[:320]), "found", "dropped-k-block"),
+        (over(KS[KS % 64 < 48]), "found", "dropped-k-block"),
+        (over(KS, acc="f16")[::-1], "found", "permuted-rows"),
+        (over(KS, arch="A100")[ROWS ^ 16], "guess", "permuted-rows"),
+        (hwsim.convert(hwsim.convert(RIGHT, "bf16"), "f32"), "found", "output-rounded"),
+    ],
+    ids=lambda x: x if isinstance(x, str) else "",
+)
+def test_mistakes_outside_shared_memory(actual, verdict, code):
+    found = diagnose(A, B, actual)
+    assert (found.verdict, found.cause.code) == (verdict, code)
+
+
+def test_all_chips_that_give_the_bits_are_named_and_mere_rounding_is_said_to_be_that():
+    assert "sm_80" in str(diagnose(A[:, :64], B[:64], over(KS[:64], arch="A100")))
+    assert diagnose(A, B, (A[:, :, None].astype(np.float32) * B).cumsum(axis=1)[:, -1]).only_rounding

@@ -24,7 +24,7 @@ SMALL = np.float16([1, 2**-13 + 2**-14])
         (Tile.packed((8, 16), "f16", operand="a", swizzle=0), "0x80 0,8 1,8"),
         (hwsim.warp.bank_conflicts(8 * np.arange(32)), "conflict 1 16 17"),
         (hwsim.explain(SMALL, SMALL), "1 0 0 1 3.352761e-08, loses 3.73e-09"),
-        (hwsim.explain(np.float64([1e300, np.nan]), np.float64([1e300, 1])), "result nan"),
+        (hwsim.explain(np.float64([1e300]), np.float64([1e300])), "result inf"),
         (Vnni("bf16", 3, 2), "1 2,0 0 2,1 0"),
         (hwsim.testing.compare_bits(np.float32([1, 2, 3 + 2**-22]), np.float32([1, 9, 3])), "X ~"),
     ],

@@ -46,6 +46,10 @@ def test_solving_finds_a_descriptor_that_reads_the_same(op, operand, data):
     )
 
 
+def test_lint_knows_that_only_16_bit_types_transpose():
+    assert lint_descriptor(0x4000004000010040, dtype="e4m3", major="MN")[0].code == "illegal"
+
+
 def test_solving_cutes_tables(vector_root):
     for case, table in vectors.smem_cases():
         if case["major"] == "MN" and case["elem_bytes"] != 2:

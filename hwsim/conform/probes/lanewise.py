@@ -40,6 +40,7 @@ def probes(chip: Chip) -> Iterator[Probe]:
     functions = [f"{name}.approx{ftz}.f32" for name in _PERIODS for ftz in ("", ".ftz")]
     for name, forms in {**groups, "sfu-f32": functions}.items():
         yield Probe(name, partial(_on_hard_inputs, chip, name, forms))
+    yield Probe("carry-after-subtraction", partial(_carry, chip))
     for trick in tricks.CATALOGUE.values():
         if all(_runs_on(line.split()[2], chip) for line in str(trick.program).splitlines()):
             yield Probe(f"trick-{trick.name}", partial(_trick, chip, trick))
@@ -96,6 +97,14 @@ def _trick(chip: Chip, trick: tricks.Trick) -> Built:
     format = trick.source if trick.source.bits == 32 else FORMATS["u32"]
     inputs = {name: hard_codes(rng, format, _LANES, 1)[:, 0] for name in trick.inputs}
     return _running(chip, trick.program, inputs, list(trick.outputs), "lanewise/tricks")
+
+
+def _carry(chip: Chip) -> Built:
+    pairs = np.indices((4, 4), np.uint32).reshape(2, -1).T.copy()
+    writer = Writer(chip.target, {"pairs": pairs})
+    writer.store("pairs", [writer.compute("sub.cc.u32", *writer.load("pairs")), writer.compute("addc.u32", 0, 0)])
+    job = writer.job(["pairs"], 1, len(pairs), behaviours=["lanewise/integer"])
+    return Built(job, lambda: {"pairs": np.stack(alu("sub.cc.u32", *pairs.T), axis=1)})
 
 
 def _running(chip: Chip, program: Program, inputs: dict[str, Array], outputs: list[str], behaviour: str) -> Built:

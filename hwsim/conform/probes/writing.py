@@ -101,6 +101,8 @@ class Writer:
             self._map
         )
         head = f".version 8.7\n.target {self._target}\n.address_size 64\n.extern .shared .align 16 .b8 dynamic[];"
-        source = "\n".join([head, f".visible .entry probe({', '.join(parameters)})\n{{", *self._lines, "  ret;\n}\n"])
+        source = "\n".join(
+            [head, f".visible .entry probe({', '.join(parameters)})\n.maxntid {block}\n{{", *self._lines, "  ret;\n}\n"]
+        )
         args = [*self._arrays, *[self._map] * bool(self._map)]
         return Job(source, self._arrays, args, outputs, [grid], block, shared + 1024 * bool(shared), about)

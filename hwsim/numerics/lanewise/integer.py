@@ -46,20 +46,22 @@ def _mad(form: Form, a: Array, b: Array, c: Array) -> Array:
 @define("t t -> t p", f"add|sub cc {_WORDS}")
 @define("t t p -> t p", f"addc|subc cc {_WORDS}")
 @define("t t p -> t", f"addc|subc {_WORDS}")
-def _with_carry(form: Form, a: Array, b: Array, carry: Array | bool = False) -> Array | tuple[Array, Array]:
-    """For a subtraction the flag is the borrow."""
-    if form.mnemonic.startswith("sub"):
-        result, flag = a - b - carry, (a < b) | ((a == b) & carry)
-    else:
-        result = a + b + carry
-        flag = (result < a) | ((result == a) & carry)
+def _with_carry(form: Form, a: Array, b: Array, carry: Array | None = None) -> Array | tuple[Array, Array]:
+    """A subtraction adds the complement, so its flag is set when there is *no* borrow.
+
+    The manual calls the flag a borrow, but this is what ptxas emits, and nvcc's 128-bit division relies on it.
+    """
+    subtracts = form.mnemonic.startswith("sub")
+    incoming = subtracts if carry is None else carry
+    result = a + (~b if subtracts else b) + incoming
+    flag = (result < a) | ((result == a) & incoming)
     return (result, flag) if "cc" in form else np.asarray(result)
 
 
 @define("t t t -> t p", f"mad lo|hi cc {_WORDS}")
 @define("t t t p -> t p", f"madc lo|hi cc {_WORDS}")
 @define("t t t p -> t", f"madc lo|hi {_WORDS}")
-def _mad_with_carry(form: Form, a: Array, b: Array, c: Array, carry: Array | bool = False) -> object:
+def _mad_with_carry(form: Form, a: Array, b: Array, c: Array, carry: Array | None = None) -> object:
     return _with_carry(form, _mul(form, a, b).astype(c.dtype), c, carry)
 
 

@@ -59,6 +59,7 @@ def _copy(site: Site) -> Run:
         if cta.checked:  # the warps' queues are numbered in a row
             agents = cta.cp_async[0].agent + threads.warp
             cta.ordering.perform(Access(step.place, at.offsets, width, threads.warp, agents, time, writes=True))
+        cta.cp_async_threads |= threads.bits
         for warp in threads.warps:
             cta.cp_async[warp].issued = time
         cta.smem.cells(width)[at.offsets // width] = data
@@ -84,7 +85,15 @@ def _group_step(site: Site, queues: Callable[[Cta, Threads], list[tuple[int, Que
 
 @decodes("cp.async.commit_group|cp.async.wait_group|cp.async.wait_all")
 def _copy_group(site: Site) -> Run:
-    return _group_step(site, lambda cta, threads: [(warp, cta.cp_async[warp]) for warp in threads.warps])
+    """A warp has one queue, so a wait counts once all of its lanes with copies in flight have waited."""
+
+    def queues(cta: Cta, threads: Threads) -> list[tuple[int, Queue]]:
+        others = 0 if "commit_group" in site else cta.cp_async_threads & ~threads.bits
+        if "commit_group" not in site:
+            cta.cp_async_threads = others
+        return [(warp, cta.cp_async[warp]) for warp in threads.warps if not others >> 32 * warp & 0xFFFFFFFF]
+
+    return _group_step(site, queues)
 
 
 @decodes("cp.async.bulk.commit_group", "cp.async.bulk.wait_group [read]")

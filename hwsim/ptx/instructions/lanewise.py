@@ -15,7 +15,8 @@ from hwsim.ptx.cta import Cta
 from hwsim.ptx.program import Run, Spread
 from hwsim.ptx.scopes import bits_of_type
 from hwsim.ptx.site import Site, is_group
-from hwsim.ptx.syntax import Group
+from hwsim.ptx.special import CLOCKS
+from hwsim.ptx.syntax import Group, Name
 from hwsim.ptx.threads import Threads
 from hwsim.ptx.undefined import Origin
 
@@ -28,6 +29,8 @@ def lanewise(site: Site) -> Run:
     mnemonic = site.words[0]
     if mnemonic == "mov" and any(len(site.elements(operand)) > 1 for operand in site.operands):
         return _vector_move(site)
+    if mnemonic == "mov" and site.operands[-1:] in [(Name(clock),) for clock in CLOCKS]:
+        return _read_clock(site)
     operation = operation_of(site.step.opcode)
     carry_in, carry_out = mnemonic in ("addc", "subc", "madc"), "cc" in site
     if mnemonic in ("min", "max") and len(site.operands) == 4:
@@ -102,6 +105,20 @@ def _setp_with_complement(site: Site) -> Run:
         (holds,) = compare.on_lanes(a, b)
         for register, values in zip(results, [LOGIC[logic](x, *c) if c else x for x in (holds, ~holds)], strict=True):
             cta.write(register, threads, values)
+
+    return run
+
+
+def _read_clock(site: Site) -> Run:
+    """It counts steps, which is enough for the back-off in libcu++'s waits."""
+    result = site.result(site.count(2)[0], bits_of_type(site.words[-1]))
+    origin = Origin(
+        None, site.step.place, "read a clock, and time is not modelled. Leave the timing out", may_steer=True
+    )
+
+    def run(cta: Cta, threads: Threads) -> None:
+        cta.write(result, threads, cta.scheduler.executed % (1 << result.bits))
+        cta.undefined.mark(result, threads, np.ones(threads.count, bool), origin)
 
     return run
 

@@ -18,8 +18,9 @@ from hwsim.warpgroup.descriptor import ADDRESS_LIMIT, MAJORS, Descriptor, Major
 from hwsim.warpgroup.tile import Tile
 
 _SWIZZLES = (128, 64, 32, 0)
-_SIZES = (0, *(16 << i for i in range(11)))
+_SIZES = (0, *(16 << i for i in range(11)), *(384 << i for i in range(4)))
 _K_BYTES = 32
+_MAJOR_PAIRS: tuple[tuple[Major, Major], ...] = (("K", "K"), ("MN", "MN"), ("K", "MN"))
 
 
 class Mistake(NamedTuple):
@@ -43,7 +44,7 @@ class Mistake(NamedTuple):
 
 def _mistakes(swizzle: int, major: Major, is_16_bit: bool) -> Iterator[Mistake]:
     mode, others = Swizzle(swizzle), [Swizzle(other) for other in _SWIZZLES[::-1] if other != swizzle]
-    blocks = "Unswizzled wgmma reads blocks of 8 rows by 16 bytes, not row-major rows, but {} is stored in plain rows"
+    blocks = "Unswizzled wgmma reads blocks of 8 rows by 16 bytes, not row-major rows, which the writer of {} stores"
     yield (
         Mistake("row-major-tile", blocks, xor=0, mode=0)
         if swizzle
@@ -52,9 +53,9 @@ def _mistakes(swizzle: int, major: Major, is_16_bit: bool) -> Iterator[Mistake]:
     if not swizzle:
         yield Mistake("row-major-tile", blocks, row_major=True, strides="by row groups")
     for other in others:
-        text = f"{{}} is written with {other}, but read with {mode}"
+        text = f"The writer of {{}} uses {other}, but the descriptor {mode}"
         yield from (Mistake("swizzle", text, stored_as=other.width), Mistake("swizzle", text, xor=other.width))
-        yield Mistake("swizzle", f"{{}} is written with {mode}, but its descriptor says {other}", mode=other.width)
+        yield Mistake("swizzle", f"The writer of {{}} uses {mode}, but the descriptor {other}", mode=other.width)
     for shift in range(ROW_BYTES, mode.atom_bytes, ROW_BYTES):
         text = (
             f"The tile of {{}} starts {shift} bytes past a multiple of {mode.atom_bytes}. The {mode} XORs the absolute "
@@ -64,14 +65,11 @@ def _mistakes(swizzle: int, major: Major, is_16_bit: bool) -> Iterator[Mistake]:
             f"{text}address, but the writer used the offset in the tile. Align it to {mode.atom_bytes}",
             shift=shift,
         )
-    where = f"{{}} ({major}-major, {mode})"
-    yield Mistake("strides-swapped", f"LBO and SBO are swapped for {where}", strides="swapped")
-    yield Mistake(
-        "strides-unscaled", f"LBO and SBO hold bytes for {where}, but the fields count 16 bytes", strides="bytes"
-    )
-    yield Mistake("strides-unscaled", f"LBO and SBO are divided by 16 twice for {where}", strides="twice")
+    yield Mistake("strides-swapped", "LBO and SBO are swapped for {}", strides="swapped")
+    yield Mistake("strides-unscaled", "LBO and SBO hold bytes for {}, but the fields count 16 bytes", strides="bytes")
+    yield Mistake("strides-unscaled", "LBO and SBO are divided by 16 twice for {}", strides="twice")
     if is_16_bit:
-        yield Mistake("transposed", f"The transpose flag is wrong for {where}", transposed=True)
+        yield Mistake("transposed", "The transpose flag is wrong for {}", transposed=True)
     for factor, text in (
         (0, "never moves"),
         (16, "moves by bytes, not 16-byte units"),
@@ -80,44 +78,52 @@ def _mistakes(swizzle: int, major: Major, is_16_bit: bool) -> Iterator[Mistake]:
         (4, "moves 4 times as far as it should"),
         (8, "moves by elements, not 16-byte units"),
     ):
-        yield Mistake("k-step", f"Along K, the descriptor of {where} {text}", k_step=factor)
-    if swizzle and major == "K":
+        yield Mistake("k-step", f"Along K, the descriptor of {{}} {text}", k_step=factor)
+    text = "Along K, the descriptor of {} always moves by 32 bytes"
+    yield Mistake(
+        "k-panel" if swizzle and major == "K" else "k-step",
+        f"{text}, though the tile goes on elsewhere",
+        one_panel=True,
+    )
+    for factor in (0, 0.5, 2, 0.25, 0.125) if swizzle and major == "K" else ():
         yield Mistake(
-            "k-panel",
-            f"Along K, the descriptor of {where} runs past the end of a line, and not to the next panel",
-            one_panel=True,
+            "k-panel", f"The step to the next K panel of {{}} is {factor:g} times what it should be", panel=factor
         )
-        for factor in (0, 0.5, 2, 0.25, 0.125):
-            yield Mistake(
-                "k-panel",
-                f"The step to the next K panel of {where} is {factor:g} times what it should be",
-                panel=factor,
-            )
     for size in _SIZES:
-        yield Mistake("stride-wrong", f"SBO is wrongly {size} bytes for {where}", sbo=size)
+        yield Mistake("stride-wrong", f"SBO is wrongly {size} bytes for {{}}", sbo=size)
         if not swizzle or major == "MN":
-            yield Mistake("stride-wrong", f"LBO is wrongly {size} bytes for {where}", lbo=size)
+            yield Mistake("stride-wrong", f"LBO is wrongly {size} bytes for {{}}", lbo=size)
 
 
-def misreadings(case: Case, tile: tuple[int, int, int] | None) -> Iterator[Misreading]:
-    format = case.formats[0]
-    if format.bits not in (8, 16, 32):
-        return
-    (m, k), n, per_line = case.a.shape, len(case.b), 8 * ROW_BYTES // format.bits
-    fits = (m + n) * k * format.bits <= 8 * ADDRESS_LIMIT
-    usual = [(m, n, k)] * fits + [(128, 128, per_line), (64, 64, per_line)]
-    for sizes in dict.fromkeys(
-        tuple(map(min, zip(each, (m, n, k), strict=True))) for each in ([tile] if tile else usual)
-    ):
-        tiling = "" if sizes == (m, n, k) else " (in tiles of {} x {} x {})".format(*sizes)
-        for major, swizzle in product(MAJORS if format.bits == 16 else MAJORS[:1], _SWIZZLES):
-            a, b = (
-                _Stored(x, name, format, rows, sizes[2], swizzle, major)
-                for x, name, rows in ((case.a, "a", sizes[0]), (case.b, "b", sizes[1]))
+def tilings(case: Case, tile: tuple[int, int, int] | None) -> list[tuple[int, ...]]:
+    """The (m, n, k) tiles to try, the likeliest first."""
+    (m, k), n, bits = case.a.shape, len(case.b), case.formats[0].bits
+    if bits not in (8, 16, 32):
+        return []
+    usual = [(m, n, k)] * ((m + n) * k * bits <= 8 * ADDRESS_LIMIT)
+    usual += [(rows, rows, 8 * length // bits) for rows, length in ((128, 128), (64, 128), (128, 64), (128, 256))]
+    return list(
+        dict.fromkeys(tuple(map(min, zip(each, (m, n, k), strict=True))) for each in ([tile] if tile else usual))
+    )
+
+
+def misreadings(case: Case, sizes: tuple[int, ...]) -> Iterator[Misreading]:
+    format, is_whole = case.formats[0], sizes == (len(case.a), *case.b.shape)
+    tiling, is_16_bit = "" if is_whole else ", tiles of {} x {} x {}".format(*sizes), format.bits == 16
+    for majors, swizzle in product(_MAJOR_PAIRS[: 3 if is_16_bit else 1], _SWIZZLES):
+        a = _Stored(case.a, "a", format, sizes[0], sizes[2], swizzle, majors[0])
+        b = _Stored(case.b, "b", format, sizes[1], sizes[2], swizzle, majors[1])
+        where = f"{'-major and '.join(dict.fromkeys(majors))}-major, {Swizzle(swizzle)}{tiling}"
+        for mistake in _mistakes(swizzle, a.major, is_16_bit):
+            readers = a.reader(mistake, b if is_whole else None), b.reader(mistake, None)
+            # How a swizzle was meant to be is just what those mistakes leave open.
+            note = (
+                f" ({where})"
+                if mistake.code not in ("swizzle", "row-major-tile")
+                else f" ({tiling[2:]})" * bool(tiling)
             )
-            for mistake in _mistakes(swizzle, major, format.bits == 16):
-                readers = a.reader(mistake, None if tiling else b), b.reader(mistake, None)
-                yield from either_or_both(mistake.code, f"{mistake.description}{tiling}.", *readers)
+            found = either_or_both(mistake.code, f"{mistake.description}{note}.", *readers)
+            yield from found if a.major == b.major else found[:1]  # one operand alone has been tried
 
 
 @dataclass(eq=False)

@@ -12,7 +12,8 @@ import numpy as np
 from hwsim.gemm import matmul
 from hwsim.numerics.arrays import Array, BitArray, as_bits
 from hwsim.numerics.conversion import convert
-from hwsim.numerics.formats import Format
+from hwsim.numerics.floats import to_float64
+from hwsim.numerics.formats import F32, TF32, FloatFormat, Format
 
 
 class Cause(NamedTuple):
@@ -70,6 +71,24 @@ class Case:
     @cached_property
     def expected(self) -> Array:
         return self.stored(self.accumulated)
+
+    @cached_property
+    def excess(self) -> Array:
+        """By how much each output is too large."""
+        actual, expected = (to_float64(BitArray(x, self.output)) for x in (self.actual, self.expected))
+        return np.asarray(actual - expected)
+
+    @cached_property
+    def slack(self) -> Array:
+        """How far any reasonable rounding could move each output."""
+        bits = min(getattr(format, "fraction_bits", 64) for format in (self.formats[2], self.output))
+        bits = min(bits, {"tf32": 10, "e4m3": 12, "e5m2": 12}.get(self.formats[0].name, 20))
+        sizes = np.abs(self.values(self.a, 0)) @ np.abs(self.values(self.b, 1)).T + np.abs(self.values(self.c, 2))
+        return np.asarray(sizes * 2.0 ** (2 - bits) * isinstance(self.output, FloatFormat))
+
+    def values(self, codes: Array, operand: int) -> Array:
+        """Of A, B or C as float64. tf32 counts with all of its bits."""
+        return to_float64(BitArray(codes, F32 if self.formats[operand] is TF32 else self.formats[operand]))
 
     def accumulate(self, a: Array, b: Array, c: Array, **changes: Any) -> Array:
         keywords = {"dtype": self.formats[:2], **self.options, **changes}

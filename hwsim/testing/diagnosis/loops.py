@@ -7,9 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from hwsim.amx import vnni_pack, vnni_unpack
-from hwsim.numerics.arrays import Array, BitArray, as_bits
+from hwsim.numerics.arrays import Array, as_bits
 from hwsim.numerics.conversion import convert
-from hwsim.numerics.floats import to_float64
 from hwsim.testing.diagnosis.case import (
     Case,
     Cause,
@@ -22,21 +21,22 @@ from hwsim.testing.diagnosis.case import (
     rows_of,
 )
 
-_MOST_BLOCKS = 16
+_MOST_BLOCKS = 8
 
 
-def misreadings(case: Case) -> Iterator[Misreading]:
+def misreadings(case: Case, rows: Array, cols: Array) -> Iterator[Misreading]:
+    """The outputs at `rows` and `cols` are wrong."""
     yield from _transposes(case)
     yield from _vnni(case)
-    yield from _k_blocks(case)
+    yield from _k_blocks(case, rows, cols)
 
 
 def _transposes(case: Case) -> Iterator[Misreading]:
     a, b = case.a, case.b
     read_by_columns = rows_of(a.reshape(a.shape[::-1]).T), rows_of(b.T.reshape(b.shape))
     stored_by_columns = rows_of(a.T.reshape(a.shape)), rows_of(b.reshape(b.shape[::-1]).T)
-    yield from either_or_both("transposed", "{} is stored row-major, but read as its transpose.", *read_by_columns)
-    yield from either_or_both("transposed", "{} is stored transposed, but read as row-major.", *stored_by_columns)
+    yield from either_or_both("transposed", "The kernel reads the transpose of {}.", *read_by_columns)
+    yield from either_or_both("transposed", "The kernel is given the transpose of {}.", *stored_by_columns)
     for side in (8, 16, 32, 64):
         a_tiles, b_tiles = (
             None if np.mod(x.shape, side).any() else rows_of(from_blocks(blocks_of(x, side, side).swapaxes(2, 3)))
@@ -58,46 +58,77 @@ def _vnni(case: Case) -> Iterator[Misreading]:
             vnni_unpack(tiles.reshape(*tiles.shape[:2], depth // group, -1))
         )
     guesses["B is transposed, not VNNI-packed"] = vnni_unpack(b.T.reshape(k // group, -1))
+    at, element = np.divmod(np.arange(k), group)
+    guesses["B is not VNNI-packed, and is loaded with its own row stride"] = np.append(
+        b, np.zeros(k * n * group, b.dtype)
+    )[
+        (at // 16 * 16 * group + at % 16)[:, None] * n
+        + np.arange(n) // 16 * 16
+        + np.arange(n) % 16 * group
+        + element[:, None]
+    ]
+    other = 6 - group
+    if k % other == 0:
+        packed = b.reshape(k // other, other, n).swapaxes(1, 2).reshape(k // group, -1)
+        guesses[f"B is packed in groups of {other}"] = vnni_unpack(packed)
     guesses["B is VNNI-packed twice"] = vnni_pack(b).reshape(k, n)
     for text, read in guesses.items():
         yield Misreading(Cause("not-vnni-packed", f"{text}: {place}"), b=rows_of(read.T))
 
 
-def _k_blocks(case: Case) -> Iterator[Misreading]:
+def _k_blocks(case: Case, rows: Array, cols: Array) -> Iterator[Misreading]:
     k = case.a.shape[1]
+    products = case.values(case.a[rows], 0) * case.values(case.b[cols], 1)
+    excess = case.excess[rows, cols, None]
 
     def taking(ks: Array) -> tuple[Reader, Reader]:
         """-1 stands for a zero, which fills a short last block."""
+        ks = ks.ravel()
         return (lambda rows: case.a[rows][:, ks] * (ks >= 0)), lambda cols: case.b[cols][:, ks] * (ks >= 0)
+
+    def likeliest(changes: Array) -> list[int]:
+        """Of many blocks, those whose change to the sampled outputs is nearest to what is seen."""
+        return sorted(np.argsort(np.nansum(np.abs(changes - excess), axis=0))[:_MOST_BLOCKS].tolist())
 
     for size in (case.k_step << i for i in range(5) if case.k_step << i < k):
         count = -(-k // size)
         every = np.arange(count * size).reshape(count, size)
         every[every >= k] = -1
-        blocks = (
-            range(count)
-            if count <= _MOST_BLOCKS
-            else [*range(_MOST_BLOCKS // 2), *range(count - _MOST_BLOCKS // 2, count)]
-        )
-        for i in blocks:
-            span = f"k = {i * size}..{min(k, i * size + size) - 1}"
+        sums, spans = (products[:, every] * (every >= 0)).sum(axis=2), [f"k = {x[0]}..{x.max()}" for x in every]
+        for i in likeliest(-sums):
             yield Misreading(
-                Cause("dropped-k-block", f"The block {span} is left out."), *taking(np.delete(every, i, 0).ravel())
+                Cause("dropped-k-block", f"The block {spans[i]} is left out."), *taking(np.delete(every, i, 0))
             )
-            for at in (i, count):
-                yield Misreading(
-                    Cause("repeated-k-block", f"The block {span} is added twice."),
-                    *taking(np.insert(every, at, every[i], 0).ravel()),
+        for i, at in ((block, place) for block in likeliest(sums) for place in (block, count)):
+            yield Misreading(
+                Cause("repeated-k-block", f"The block {spans[i]} is added twice."),
+                *taking(np.insert(every, at, every[i], 0)),
+            )
+        for back in range(1, min(5, count)):
+            for i in (back + i for i in likeliest(sums[:, :-back] - sums[:, back:])):
+                text = (
+                    f"For {spans[i]}, the tile of {{}} still holds {spans[i - back]}, as a stale pipeline stage would."
                 )
-            for back in (1, 2, 3, 4)[:i]:
                 stale = np.vstack([every[:i], every[i - back], every[i + 1 :]]).ravel()[:k]
-                text = f"For {span}, {{}} still holds the block {back} before it, as a stale pipeline stage would."
                 yield from either_or_both("repeated-k-block", text, *taking(stale))
-        yield Misreading(
-            Cause("dropped-k-block", f"Only the last {size} of K count, as if scale-d were always 0."),
-            *taking(every[-1]),
-        )
-        yield Misreading(Cause("dropped-k-block", f"Only the first {size} of K count."), *taking(every[0]))
+        done = sums.cumsum(axis=1)[:, :-1]
+        for i in likeliest(done - sums.sum(axis=1, keepdims=True)):
+            yield Misreading(
+                Cause("dropped-k-block", f"Only the first {(i + 1) * size} of K count."), *taking(every[: i + 1])
+            )
+        for i in likeliest(-done):
+            text = f"Only k from {(i + 1) * size} on counts, as if scale-d were 0 there."
+            yield Misreading(Cause("dropped-k-block", text), *taking(every[i + 1 :]))
+        for kept in range(1, size // case.k_step if size <= 8 * case.k_step else 0):
+            text = f"Of each {size} of K, only the first {kept * case.k_step} count."
+            yield Misreading(Cause("dropped-k-block", text), *taking(every[:, : kept * case.k_step]))
+        orders = {"backwards": every[::-1]} | {
+            f"from k = {i * size} round": np.roll(every, -i, 0) for i in range(1, min(count, 17))
+        }
+        for how, order in orders.items():
+            yield Misreading(
+                Cause("k-order", f"The blocks of {size} of K are added {how}.", harmless=True), *taking(order)
+            )
 
 
 def stale_accumulators(case: Case, previous: Array | None) -> Iterator[Prediction]:
@@ -110,9 +141,7 @@ def stale_accumulators(case: Case, previous: Array | None) -> Iterator[Predictio
     yield starting_from(f"The accumulator still holds this same product, from a run before. {fix}", case.accumulated)
     if case.c.any():
         yield starting_from("The accumulator starts from zero, and not from C.", np.zeros_like(case.c))
-    with np.errstate(all="ignore"):
-        excess = to_float64(BitArray(case.actual, case.output)) - to_float64(BitArray(case.expected, case.output))
-    if np.isfinite(middle := np.median(excess)) and np.ptp(excess) < abs(middle) / 64:
+    if np.isfinite(middle := np.median(case.excess)) and np.ptp(case.excess) < abs(middle) / 64:
         for start in dict.fromkeys([float(f"{middle:.3g}"), float(f"{middle:.5g}"), middle]):
             code = as_bits(convert(np.float64(start), case.formats[2]), "c").codes
             yield starting_from(f"The accumulator starts from {start:g}. {fix}", np.full_like(case.c, code))

@@ -9,7 +9,8 @@ from itertools import permutations, product
 import numpy as np
 
 from hwsim.layout import Layout, fragments
-from hwsim.numerics.arrays import Array
+from hwsim.numerics.arrays import Array, BitArray
+from hwsim.numerics.floats import describe, to_float64
 from hwsim.testing.diagnosis.case import Case, Cause, Prediction, blocks_of, from_blocks
 
 _RIGHT_VALUES = "The values are right, and the store's order is wrong"
@@ -17,8 +18,16 @@ _RIGHT_VALUES = "The values are right, and the store's order is wrong"
 
 def predictions(case: Case) -> Iterator[Prediction]:
     actual, expected = case.actual, case.expected
-    if not actual.any():
-        yield Prediction(Cause("nothing-stored", "The output is all zeros. The store may not have run."), actual)
+    wrong = np.argwhere(actual != expected)
+    if len(wrong) >= 8 and (actual[actual != expected] == actual[tuple(wrong[0])]).all():
+        (top, left), (bottom, right), value = (
+            wrong.min(axis=0),
+            wrong.max(axis=0),
+            describe(actual[tuple(wrong[0])], case.output),
+        )
+        text = f"All wrong outputs are {value}, so they may never be stored. "
+        text += f"They lie in rows {top}-{bottom}, columns {left}-{right}."
+        yield Prediction(Cause("not-stored", text), actual)
     if np.isin(actual[actual != expected], expected).mean() < 0.25:
         return
     yield Prediction(Cause("transposed", "The output is stored transposed."), expected.T.reshape(expected.shape))
@@ -27,13 +36,31 @@ def predictions(case: Case) -> Iterator[Prediction]:
     yield from _moved(
         actual, expected, [(1, n), (m, 1), *((h, w) for h, w in product(sides, sides) if not (m % h or n % w))]
     )
-    order, theirs = np.argsort(actual, axis=None), np.sort(expected, axis=None)
-    if (actual.ravel()[order] == theirs).all():
-        first = tuple(np.argwhere(actual != expected)[0].tolist())
+    if is_permutation(case):
+        first = tuple(wrong[0].tolist())
         source = tuple(np.argwhere(expected == actual[first])[0].tolist())
         yield Prediction(
             Cause("permuted-elements", f"{_RIGHT_VALUES}: {first} holds what belongs at {source}."), actual
         )
+
+
+def is_permutation(case: Case) -> bool:
+    return bool((np.sort(case.actual, axis=None) == np.sort(case.expected, axis=None)).all())
+
+
+def roughly_moved(case: Case) -> Cause | None:
+    """Rows or columns that are in the wrong places, and were also rounded in some other way."""
+    for axis in (0, 1):
+        expected, slack = (
+            np.moveaxis(x, axis, 0) for x in (to_float64(BitArray(case.expected, case.output)), case.slack)
+        )
+        actual = expected + np.moveaxis(case.excess, axis, 0)
+        homes = ((expected**2).sum(axis=1) - 2 * actual @ expected.T).argmin(axis=1)
+        misplaced = (np.abs(actual - expected) > slack).any(axis=1)
+        if misplaced.any() and actual.shape[1] >= 8 and (np.abs(actual - expected[homes]) <= slack[homes]).all():
+            moves = {(line, line): (home, home) for line, home in enumerate(homes.tolist()) if misplaced[line]}
+            return _move_cause(moves, *((1, 2) if axis == 0 else (2, 1)))  # type: ignore[arg-type]
+    return None
 
 
 def _registers(expected: Array) -> Iterator[Prediction]:
@@ -110,6 +137,6 @@ def _move_cause(moves: dict[tuple[int, ...], tuple[int, ...]], height: int, widt
 
     size = max(size for size in (1 << i for i in range(9)) if moves_whole(size))
     spans = [[f"{x}-{x + size - 1}" if size > 1 else x for x in pair] for pair in lines.items() if pair[0] % size == 0]
-    shown = ", ".join(f"{line} from {home}" for line, home in spans[:4]) + ", ..." * (len(spans) > 4)
+    shown = ", ".join(f"{line} from {home}" for line, home in spans[:4]) + ", and so on" * (len(spans) > 4)
     what = f"{size}-{name} blocks" if size > 1 else f"{name}s"
     return Cause(f"permuted-{name}s", f"{_RIGHT_VALUES}: {kind} of {what}. The output has {name}s {shown}.")

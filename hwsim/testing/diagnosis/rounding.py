@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,9 @@ import numpy as np
 from hwsim.errors import HwsimError, either
 from hwsim.isa.chips import CHIPS
 from hwsim.isa.selection import UNITS, select
-from hwsim.numerics.arrays import Array, BitArray, as_bits
+from hwsim.numerics.arrays import Array, as_bits
 from hwsim.numerics.conversion import convert
-from hwsim.numerics.floats import to_float64
-from hwsim.numerics.formats import F32, TF32, FloatFormat
+from hwsim.numerics.formats import BF16, F16, F32, TF32, FloatFormat, Format
 from hwsim.testing.diagnosis.case import Case, Cause, Variant
 
 
@@ -36,34 +36,43 @@ def variants(case: Case) -> Iterator[Variant]:
                 continue
     for users in by_rule.values():
         (arch, unit), chips = users[0], dict.fromkeys(chip for chip, _ in users)
-        text = f"The products are added as {unit} adds them on {either(chips)}. Pass arch={arch!r}, unit={unit!r}."
+        text = f"The products are added as {unit} adds them on {either(chips)}."
         yield changed("other-architecture", text, arch=arch, unit=unit)
-    yield changed(
-        "other-architecture", "The products are added as AMX adds them. Pass arch='amx'.", arch="amx", unit=None
-    )
+    yield changed("other-architecture", "The products are added as AMX adds them.", arch="amx", unit=None)
     if case.formats[0] is TF32:
-        for mode in ("rna", "rn"):
-            text = f"The operands are rounded to tf32 (.{mode}) first, where the tensor core alone would truncate them."
-            yield Variant(Cause("tf32-rounded", text, harmless=True), partial(_rounded_first, case, mode))
+        for mode, names in product(("rna", "rn"), ("A and B", "A", "B")):
+            text = f"The kernel first rounds {names} to tf32 (.{mode}), where the tensor core alone would truncate."
+            yield Variant(Cause("tf32-rounded", text, harmless=True), partial(_rounded_first, case, mode, names))
+    if case.formats[2] is F32:
+        for narrow, mode in product((BF16, F16) if case.output is F32 else (case.output,), ("rn", "rz")):
+            text = f"The output is rounded to {narrow} (.{mode})."
+            yield Variant(Cause("output-rounded", text, harmless=True), partial(_narrowed, case, narrow, mode))
     steps = -(-case.a.shape[1] // case.k_step)
     for every in (case.k_step * count for count in (1, 2, 4, 8, 16, 32, 3, 6) if count <= steps):
-        text = f"Partial sums are promoted to an f32 total every {every} of K. Pass promote_every={every}."
+        text = f"Partial sums are promoted to an f32 total every {every} of K, as matmul's promote_every does."
         yield changed("promotion", text, promote_every=every)
     for slices in range(2, min(steps, 32) + 1):
         yield changed(
-            "split-k", f"K is split into {slices} slices, which are then summed. Pass split_k={slices}.", split_k=slices
+            "split-k",
+            f"K is split into {slices} slices, which are then summed, as matmul's split_k does.",
+            split_k=slices,
         )
     text = "The sum is made in higher precision and rounded once, as a CPU reference would be."
     yield Variant(Cause("higher-precision", text, harmless=True), partial(_in_float64, case))
 
 
-def _rounded_first(case: Case, mode: str, a: Array, b: Array, c: Array) -> Array:
-    left, right = (convert(x, TF32, mode, dtype=F32).view(np.uint32) for x in (a, b))
+def _rounded_first(case: Case, mode: str, names: str, a: Array, b: Array, c: Array) -> Array:
+    left, right = (
+        convert(x, TF32, mode, dtype=F32).view(np.uint32) if name in names else x
+        for name, x in zip("AB", (a, b), strict=True)
+    )
     return case.multiply(left, right, c)
 
 
+def _narrowed(case: Case, narrow: Format, mode: str, *operands: Array) -> Array:
+    return as_bits(convert(convert(case.accumulate(*operands), narrow, mode, dtype=F32), case.output), "d").codes
+
+
 def _in_float64(case: Case, *operands: Array) -> Array:
-    formats = (F32 if format is TF32 else format for format in case.formats)
-    a, b, c = (to_float64(BitArray(*pair)) for pair in zip(operands, formats, strict=True))
-    with np.errstate(all="ignore"):
-        return as_bits(convert(a @ b + c, case.output), "d").codes
+    a, b, c = (case.values(codes, i) for i, codes in enumerate(operands))
+    return as_bits(convert(a @ b + c, case.output), "d").codes
