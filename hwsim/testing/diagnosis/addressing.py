@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwsim.layout.swizzles import CHUNK_BYTES, ROW_BYTES, Swizzle
+from hwsim.layout.swizzles import ROW_BYTES, Swizzle
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import Format
 from hwsim.testing.diagnosis.case import Case, Misreading, Reader, either_or_both
@@ -175,9 +175,7 @@ class _Stored:
                     addresses.shape, order="C" if self.major == "K" else "F"
                 )
             addresses = Swizzle(tile.swizzle if mistake.xor is None else mistake.xor).apply(addresses)
-            image = self._images[key] = np.full(
-                max(tile.size, int(addresses.max()) + CHUNK_BYTES) // self._size + 1, -1
-            )
+            image = self._images[key] = np.full(max(tile.size, int(addresses.max()) + self._size) // self._size + 1, -1)
             image[addresses.ravel() // self._size] = np.arange(addresses.size)
         return self._images[key]
 
