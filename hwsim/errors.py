@@ -14,6 +14,7 @@ __all__ = [
     "AssumedWarning",
     "Fault",
     "Hazard",
+    "HazardWarning",
     "HwsimError",
     "HwsimWarning",
     "IllegalInstruction",

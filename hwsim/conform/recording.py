@@ -35,6 +35,8 @@ _JOB_FIELDS = ("args", "outputs", "grid", "block", "shared", "about")
 
 @dataclass(frozen=True)
 class Recording:
+    """One job, with what a device made of it."""
+
     name: str
     origin: Origin
     job: Job

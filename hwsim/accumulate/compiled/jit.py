@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from hwsim.accumulate.compiled.simd import LANES
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -24,7 +26,7 @@ def kernel(signature: Any) -> Callable[[Function], Function]:
     def compile(function: Function) -> Function:
         # Numba notices edits to the kernel's own file only. Its cache files carry the function's name.
         sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-        function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:12]
+        function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:12] + f"_{LANES}"
         options = {"nogil": True, "error_model": "numpy", "_nrt": False}
         try:
             return cast(Function, numba.njit(signature, cache=True, **options)(function))

@@ -15,10 +15,13 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-LANES = 64
+HAS_AVX512 = "+avx512f" in get_host_cpu_features()
+LANES = 64 if HAS_AVX512 else 32
+"""Four registers' worth on x86, so that the two vectors of the innermost loop never spill."""
 
 Vector = Any
 """For annotations: a vector exists only inside compiled code."""
@@ -136,7 +139,19 @@ maximum = _extreme(">")
 minimum = _extreme("<")
 minimum_unsigned = _binary(lambda builder, vector, x, y: _call_llvm(builder, "umin", vector, x, y))
 magnitude = _unary(lambda builder, vector, x: _call_llvm(builder, "abs", vector, x, cgutils.false_bit))
-leading_zeros = _unary(lambda builder, vector, x: _call_llvm(builder, "ctlz", vector, x, cgutils.false_bit))
+
+
+def _leading_zeros(builder: Any, vector: VectorType, x: Any) -> Any:
+    if HAS_AVX512 or vector.bits != 32:
+        return _call_llvm(builder, "ctlz", vector, x, cgutils.false_bit)
+    # AVX2 has no such instruction, so read a float's exponent. With the second bit clear, rounding cannot raise it.
+    zero, one, fraction_bits, width, top = (ir.Constant(vector.llvm, [n] * LANES) for n in (0, 1, 23, 32, 127 + 31))
+    real = builder.sitofp(builder.and_(x, builder.not_(builder.lshr(x, one))), VectorType(types.float32).llvm)
+    count = builder.sub(top, builder.lshr(builder.bitcast(real, vector.llvm), fraction_bits))
+    return _call_llvm(builder, "smax", vector, _call_llvm(builder, "smin", vector, count, width), zero)
+
+
+leading_zeros = _unary(_leading_zeros)
 
 
 def _select(typer: Any, mask: Any, chosen: Any, other: Any) -> Any:
