@@ -125,7 +125,7 @@ class Ordering:
             return
         self._check_known(access, clocks, stamps, earlier_writes=True)
         if access.writes:
-            for agent in np.flatnonzero(clocks[:, _KNOWN].min(axis=0) < self._last_read).tolist():
+            for agent in (clocks[:, _KNOWN].min(axis=0) < self._last_read).nonzero()[0].tolist():
                 reads = self._warp_reads[agent] if agent < len(self._clocks) else self._async_reads[agent]
                 self._check_known(access, clocks, reads.take(cells), earlier_writes=False)
 
@@ -153,7 +153,7 @@ class Ordering:
         """Which of its bytes nothing has written, as [address, byte]; None if there are none."""
         cells = self._cells(access)
         stamps = self._writes.take(cells)
-        return None if stamps.all() else np.repeat(stamps == 0, self._cell, axis=1)
+        return None if np.count_nonzero(stamps) == stamps.size else np.repeat(stamps == 0, self._cell, axis=1)
 
     def forget(self, access: Access) -> None:
         """Its bytes count as unwritten again, since what it stored was undefined."""
@@ -185,7 +185,7 @@ class Ordering:
         unsafe = safe.take(stamps & _AGENT_MASK) < stamps >> _TIME_SHIFT
         findings = self.agents[int(access.agent)].findings
         if (
-            unsafe.any()
+            np.count_nonzero(unsafe)
             and (unfenced := unsafe & ~self._check_known(access, clocks, stamps, earlier_writes=True)).any()
         ):
             place = self._author(stamps[unfenced][0])[1]
@@ -196,7 +196,7 @@ class Ordering:
                 access.place,
                 place,
             )
-        if not stamps.all():
+        if np.count_nonzero(stamps) < stamps.size:
             findings.report(
                 "unwritten-memory",
                 f"{self._describe(access, stamps == 0)}, which nothing has written. Check the addresses.",

@@ -168,6 +168,7 @@ class Kernel:
                 if stopped:
                     result.stopped = _snapshot(cta, (x, y, z), stopped)
                     return result
+                vars(cta).clear()  # its parts refer back to it, and would otherwise wait for the garbage collector
         if stop:
             warn(
                 LintWarning,

@@ -49,6 +49,16 @@ class Located(NamedTuple):
     part: slice | Array
     offsets: Array
 
+    def read(self, width: int) -> Array:
+        """As uint8 [thread, byte], untracked."""
+        return self.region.memory.cells(width).take(self.offsets >> width.bit_length() - 1, axis=0)
+
+    def write(self, data: Array) -> None:
+        """The inverse. Whole cells are assigned much faster than rows of bytes."""
+        width = data.shape[1]
+        cell, index = np.dtype((np.void, width)), self.offsets >> width.bit_length() - 1
+        self.region.memory.cells(width).view(cell)[:, 0][index] = data.view(cell)[:, 0]
+
 
 class Spaces:
     def __init__(self) -> None:
@@ -68,20 +78,18 @@ class Spaces:
 
     def locate(self, space: str, addresses: Array, width: int, threads: Threads) -> Iterator[Located]:
         """Where each thread's `width` bytes are. `space` is "" for generic addresses."""
-        generic = addresses + WINDOWS[space] if space in WINDOWS else addresses
-        numbers = generic >> _REGION_SHIFT
-        if np.count_nonzero(numbers != numbers[0]):
-            for number, some in threads.split_by(numbers):
-                yield from (
-                    x._replace(part=numbers == number)
-                    for x in self.locate(space, addresses[numbers == number], width, some)
-                )
-            return
-        region = self._region(space, int(generic[0]), threads)
-        offsets = generic - region.base
+        window = WINDOWS.get(space, 0)
+        region = self._region(space, int(addresses[0]) + window, threads)
+        offsets = addresses + (window - region.base) if window != region.base else addresses
         # Below the start, the unsigned difference is huge.
-        room, within = region.end - region.start - width, (offsets - region.start).view(np.uint64)
-        if room < 0 or within.max() > room or np.bitwise_or.reduce(offsets) & width - 1:
+        room, within = region.end - region.start - width, offsets - region.start if region.start else offsets
+        if room < 0 or np.count_nonzero(within.view(np.uint64) > room) or np.count_nonzero(offsets & width - 1):
+            numbers = addresses + window >> _REGION_SHIFT
+            if (numbers != numbers[0]).any():
+                for number, some in threads.split_by(numbers):
+                    part = numbers == number
+                    yield from (x._replace(part=part) for x in self.locate(space, addresses[part], width, some))
+                return
             for thread, offset in zip(threads.ids.tolist(), offsets.tolist(), strict=True):
                 _check(region, offset, width, width, threads_of(1 << thread))
         yield Located(region, threads, slice(None), offsets + threads.ids * region.pitch if region.pitch else offsets)

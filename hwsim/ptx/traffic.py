@@ -44,7 +44,7 @@ class Traffic:
         self, step: Step, at: Located, width: int, *, strong: bool = False
     ) -> tuple[Array, Array | None, Origin | None]:
         """The data; and which of its bytes are undefined, and why, if any are."""
-        cta, data = self._cta, at.region.memory.cells(width).take(at.offsets // width, axis=0)
+        cta, data = self._cta, at.read(width)
         if at.region.space == "local" and self._local_undefined is not None:
             return data, self._local_undefined[at.offsets[:, None] + np.arange(width)], self._local_origin
         if at.region.space != "shared" or not cta.checked:
@@ -64,11 +64,10 @@ class Traffic:
     ) -> None:
         """`undefined` marks the bytes that are. They may go anywhere but to global memory."""
         cta, width = self._cta, data.shape[1]
-        cells, index = at.region.memory.cells(width), at.offsets // width
         check_writable(at.region)
         if at.region.space == "shared" and cta.checked:
             access = cta.ordering.ordinary(step.place, at.offsets, width, at.threads.warp, writes=True)
-            access = access._replace(strong=strong, unchanged=(cells.take(index, axis=0) == data).all(axis=1))
+            access = access._replace(strong=strong, unchanged=(at.read(width) == data).all(axis=1))
             cta.ordering.perform(access)
             if (
                 cta.mbarriers
@@ -81,9 +80,9 @@ class Traffic:
                     LintWarning,
                     f"it overwrites a live mbarrier at {hit[0] * max(8, width):#x}. Use mbarrier.inval first.",
                 )
-            cells[index] = data
+            at.write(data)
             if not strong:
-                self._check_agreement(access, cells.take(index, axis=0) != data)
+                self._check_agreement(access, at.read(width) != data)
             if undefined is not None:
                 each = (at.offsets[:, None] + np.arange(width))[undefined]
                 cta.ordering.forget(access._replace(addresses=each, width=1))
@@ -95,7 +94,7 @@ class Traffic:
                 self._local_undefined = np.zeros(at.region.memory.size, bool)
             self._local_undefined[at.offsets[:, None] + np.arange(width)] = False if undefined is None else undefined
             self._local_origin = cta.undefined.origin_among(step.data, at.threads) or self._local_origin
-        cells[index] = data
+        at.write(data)
 
     def count_banks(self, step: Step, threads: Threads, addresses: Array, width: int) -> None:
         if (uses := self._cta.banks) is None or width > 16:

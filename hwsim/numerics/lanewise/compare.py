@@ -45,9 +45,14 @@ def _patterns(mnemonic: str, forms: tuple[str, ...], logic: str = "") -> list[st
     return [f"{mnemonic} {form.replace(' ', f' {logic} ', 1)}" for form in forms]
 
 
+def _test_of(form: Form) -> str:
+    (test,) = form.modifiers.intersection(_TESTS)
+    return test
+
+
 def _holds(form: Form, a: Array, b: Array, c: Array | None) -> Array:
     """The comparison for each element, as [lane, element]. With a NaN, only the unordered ones hold."""
-    format, test = form.format, form.choice(tuple(_TESTS))
+    format, test = form.format, _test_of(form)
     a, b = unpack_codes(a[:, None], format.bits), unpack_codes(b[:, None], format.bits)
     if isinstance(format, FloatFormat):
         unordered = floats.is_nan(a, format) | floats.is_nan(b, format)
@@ -64,6 +69,8 @@ def _holds(form: Form, a: Array, b: Array, c: Array | None) -> Array:
 @define("t t p -> p p", *_patterns("setp", _SETP_PAIR, "and|or|xor"))
 def _setp(form: Form, a: Array, b: Array, c: Array | None = None) -> tuple[Array, ...]:
     """A packed type gives two predicates, the low half's first."""
+    if c is None and not isinstance(form.format, FloatFormat):  # loop counters and masks
+        return (_TESTS[_test_of(form)](form.values(a), form.values(b)),)
     return tuple(_holds(form, a, b, c).T)
 
 

@@ -16,9 +16,8 @@ _TYPES, _WORDS = "u16|u32|u64|s16|s32|s64", "u32|u64|s32|s64"
 
 @define("t t -> t", f"add|sub {_TYPES}", "add u16x2|s16x2", "add|sub sat s32", per_element=True)
 def _add(form: Form, a: Array, b: Array) -> Array:
-    if "sat" in form:
-        a, b = _wide(form, a), _wide(form, b)
-    return _saturated(form, a + b if form.mnemonic == "add" else a - b)
+    combine = np.add if form.mnemonic == "add" else np.subtract
+    return _saturated(form, combine(_wide(form, a), _wide(form, b))) if form.modifiers else combine(a, b)
 
 
 @define("t t -> t", f"mul lo|hi {_TYPES}")

@@ -221,6 +221,7 @@ def dtype_of(bits: int) -> np.dtype[Any]:
     return np.dtype(bool if bits == 1 else f"uint{bits}")
 
 
+@cache
 def element_of(type: str) -> tuple[Format, int]:
     """A PTX type's element format, and how many it packs."""
     match = _TYPE.fullmatch(type)

@@ -43,9 +43,11 @@ def _copy(site: Site) -> Run:
         sizes = ~amount.read(cta, threads) * width if ignores else amount.read(cta, threads)
         addresses, data, whole = source.read(cta, threads), np.zeros((threads.count, width), np.uint8), sizes == width
         if bits := threads.where(whole):
-            rows = np.flatnonzero(whole)
+            (rows,) = whole.nonzero()
             for at in cta.spaces.locate("global", addresses[rows], width, threads_of(bits)):
-                data[rows[at.part]] = at.region.memory.cells(width).take(at.offsets // width, axis=0)
+                if at.threads is threads:
+                    return at.read(width)
+                data[rows[at.part]] = at.read(width)
         for row in np.flatnonzero(~whole & (sizes != 0)).tolist() if bits != threads.bits else ():
             one = threads_of(1 << int(threads.ids[row]))
             if sizes[row] > width:
@@ -62,7 +64,7 @@ def _copy(site: Site) -> Run:
         cta.cp_async_threads |= threads.bits
         for warp in threads.warps:
             cta.cp_async[warp].issued = time
-        cta.smem.cells(width)[at.offsets // width] = data
+        at.write(data)
         cta.traffic.count_banks(step, threads, at.offsets, width)
 
     return run

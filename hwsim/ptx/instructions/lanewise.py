@@ -59,10 +59,18 @@ def lanewise(site: Site) -> Run:
     ):
         site.step.spread = _by_trying(site, evaluate, operation)
 
+    slots, written = [source.register.slot for source in sources], [register.slot for register in results]
+    is_plain = not any(source.convert for source in sources)
+
     def run(cta: Cta, threads: Threads) -> None:
         registers, index = cta.registers, threads.index
-        for register, values in zip(results, evaluate(*[x.read(cta, threads) for x in sources]), strict=False):
-            registers[register.slot][index] = values
+        if is_plain and threads.count == cta.size:  # nearly always, and worth a third of the time
+            values = evaluate(*map(registers.__getitem__, slots))
+        else:
+            values = evaluate(*[source.read(cta, threads) for source in sources])
+        registers[written[0]][index] = values[0]
+        if len(written) > 1:
+            registers[written[1]][index] = values[1]
 
     def divide(cta: Cta, threads: Threads) -> None:
         dividend, divisor = (source.read(cta, threads) for source in sources)

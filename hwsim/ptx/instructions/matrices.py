@@ -56,7 +56,7 @@ def _by_warp(values: Array) -> Array:
 
 def _uniform(site: Site, source: Source, cta: Cta, threads: Threads) -> int:
     values = source.read(cta, threads)
-    if np.count_nonzero(differs := values != values[0]):
+    if np.count_nonzero(differs := values != values[:1]):
         raise Hazard(
             "divergence",
             f"{site.step.place}: {source.register.name} is {int(values[0]):#x} in thread {threads.first}, but "
@@ -105,6 +105,13 @@ def _fence(site: Site) -> Run:
     return run
 
 
+@lru_cache(maxsize=64)
+def _accumulator_maps(layout: Layout) -> tuple[Array, Array]:
+    """Indices from elements as the register file has them, [register, thread, half], to the matrix; and back."""
+    elements = np.ascontiguousarray(layout.flat_index.reshape(layout.threads, layout.registers, -1).swapaxes(0, 1))
+    return np.argsort(elements, axis=None).reshape(layout.shape), elements
+
+
 @decodes("wgmma.mma_async ...")
 def _warpgroup_multiply(site: Site) -> Run:
     op, step = _bound(site, 128), site.step
@@ -127,6 +134,7 @@ def _warpgroup_multiply(site: Site) -> Run:
         bool(site.literal(rest.pop(0), 0, 1)) if has else False for has in (transposable and from_shared, transposable)
     )
     held_a, rows = tuple(source.register for source in fragment), rows_of(list(accumulator))
+    to_matrix, from_matrix = _accumulator_maps(op.layout("d"))
     step.held = [*accumulator, *held_a]
     step.data = addends
     step.spread = lambda cta, threads, masks: [(mask != 0) & scale_d.read(cta, threads) for mask in masks]
@@ -142,7 +150,7 @@ def _warpgroup_multiply(site: Site) -> Run:
                 cta.remark(step, LintWarning, descriptor.stray_bits_complaint() or "")
         wgmma, registers = Wgmma(op, cta.smem), cta.files[32][:, threads.index]
         result = wgmma.run(
-            op.read_registers("d", registers[rows].T),
+            BitArray(registers[rows].view(op.format("d").code_dtype).take(to_matrix), op.format("d")),
             (operands[0], operands[1]),
             bool(_uniform(site, scale_d, cta, threads)),
             (scale_a, scale_b),
@@ -162,7 +170,7 @@ def _warpgroup_multiply(site: Site) -> Run:
                 warpgroup.hold(step, held_a, None)
             cta.ordering.perform(access)
         warpgroup.queue.issued += 1
-        registers[rows] = to_registers(result, op.layout("d")).T
+        registers[rows] = result.codes.take(from_matrix).view(np.uint32)[..., 0]
 
     def run(cta: Cta, threads: Threads) -> None:
         for warpgroup in cta.holds.of(threads):
