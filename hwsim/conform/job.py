@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from hwsim.conform import amx_program
 from hwsim.errors import Fault, HwsimWarning, Unsupported
 from hwsim.numerics.arrays import Array
 from hwsim.warpgroup import TensorMap
+
+_FILTERS = threading.Lock()  # warning filters belong to the whole process
 
 
 class Outcome(NamedTuple):
@@ -61,7 +64,7 @@ class Job:
 
     def simulate(self, arch: str, engine: str = "auto") -> Outcome:
         """What hwsim says. It raises where it has no answer."""
-        with warnings.catch_warnings():
+        with _FILTERS, warnings.catch_warnings():
             warnings.simplefilter("ignore", HwsimWarning)  # settling an assumption is what a job is for
             if arch == "amx":
                 return Outcome(amx_program.simulate(self.args, self.arrays, engine))

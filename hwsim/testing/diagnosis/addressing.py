@@ -45,13 +45,10 @@ class Mistake(NamedTuple):
 def _mistakes(swizzle: int, major: Major, is_16_bit: bool) -> Iterator[Mistake]:
     mode, others = Swizzle(swizzle), [Swizzle(other) for other in _SWIZZLES[::-1] if other != swizzle]
     blocks = "Unswizzled wgmma reads blocks of 8 rows by 16 bytes, not row-major rows, which the writer of {} stores"
-    yield (
-        Mistake("row-major-tile", blocks, xor=0, mode=0)
-        if swizzle
-        else Mistake("row-major-tile", blocks, row_major=True)
-    )
-    if not swizzle:
-        yield Mistake("row-major-tile", blocks, row_major=True, strides="by row groups")
+    if swizzle:
+        yield Mistake("row-major-tile", blocks, xor=0, mode=0)
+    else:
+        yield from (Mistake("row-major-tile", blocks, row_major=True, strides=x) for x in ("", "by row groups"))
     for other in others:
         text = f"The writer of {{}} uses {other}, but the descriptor {mode}"
         yield from (Mistake("swizzle", text, stored_as=other.width), Mistake("swizzle", text, xor=other.width))
@@ -59,12 +56,9 @@ def _mistakes(swizzle: int, major: Major, is_16_bit: bool) -> Iterator[Mistake]:
     for shift in range(ROW_BYTES, mode.atom_bytes, ROW_BYTES):
         text = (
             f"The tile of {{}} starts {shift} bytes past a multiple of {mode.atom_bytes}. The {mode} XORs the absolute "
+            f"address, but the writer used the offset in the tile. Align it to {mode.atom_bytes}"
         )
-        yield Mistake(
-            "misaligned-tile",
-            f"{text}address, but the writer used the offset in the tile. Align it to {mode.atom_bytes}",
-            shift=shift,
-        )
+        yield Mistake("misaligned-tile", text, shift=shift)
     yield Mistake("strides-swapped", "LBO and SBO are swapped for {}", strides="swapped")
     yield Mistake("strides-unscaled", "LBO and SBO hold bytes for {}, but the fields count 16 bytes", strides="bytes")
     yield Mistake("strides-unscaled", "LBO and SBO are divided by 16 twice for {}", strides="twice")
@@ -79,12 +73,8 @@ def _mistakes(swizzle: int, major: Major, is_16_bit: bool) -> Iterator[Mistake]:
         (8, "moves by elements, not 16-byte units"),
     ):
         yield Mistake("k-step", f"Along K, the descriptor of {{}} {text}", k_step=factor)
-    text = "Along K, the descriptor of {} always moves by 32 bytes"
-    yield Mistake(
-        "k-panel" if swizzle and major == "K" else "k-step",
-        f"{text}, though the tile goes on elsewhere",
-        one_panel=True,
-    )
+    text = "Along K, the descriptor of {} always moves by 32 bytes, though the tile goes on elsewhere"
+    yield Mistake("k-panel" if swizzle and major == "K" else "k-step", text, one_panel=True)
     for factor in (0, 0.5, 2, 0.25, 0.125) if swizzle and major == "K" else ():
         yield Mistake(
             "k-panel", f"The step to the next K panel of {{}} is {factor:g} times what it should be", panel=factor
