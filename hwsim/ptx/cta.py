@@ -10,7 +10,7 @@ import numpy as np
 from hwsim.errors import HwsimWarning, LintWarning, warn
 from hwsim.memory import Memory
 from hwsim.memory.findings import Findings
-from hwsim.memory.ordering import Ordering, Queue
+from hwsim.memory.ordering import Ordering, Queue, pieces
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.lanewise.table import dtype_of
 from hwsim.ptx.barriers import NamedBarrier
@@ -61,10 +61,7 @@ class Cta:
         self.smem = SharedMemory(program.dynamic_start + geometry.dynamic_shared)
         names = [f"warp {warp}" for warp in range(self.warps)]
         self.ordering = self.smem.ordering = Ordering(self.smem.size, names, self.findings)
-        uses_reserved = any(
-            value.startswith("%reserved") for value in program.presets.values() if isinstance(value, str)
-        )
-        self.spaces.set_window("shared", self.smem, 0 if uses_reserved else grid.shared_start)
+        self._open_shared_memory(program)
         pitch = -(-program.sizes["local"] // 32) * 32
         self.spaces.set_window("local", Memory(pitch * self.size), end=program.sizes["local"], pitch=pitch)
 
@@ -87,6 +84,15 @@ class Cta:
         if (step.line, message) not in self.grid.remarks and (self.checked or category is not LintWarning):
             self.grid.remarks.add((step.line, message))
             warn(category, f"{step.place}: {message}")
+
+    def _open_shared_memory(self, program: Program) -> None:
+        """Only a kernel that asks where CUDA's own bytes are may use them. Cooperative groups expect zeros there."""
+        start = self.grid.shared_start
+        if any(value.startswith("%reserved") for value in program.presets.values() if isinstance(value, str)):
+            self.ordering.record(self.ordering.ordinary("the launch", *pieces(0, start), 0, writes=True))
+            self.ordering.acquire(list(range(self.warps)), self.ordering.release(0))
+            start = 0
+        self.spaces.set_window("shared", self.smem, start)
 
     def _preset_registers(self, program: Program, geometry: Geometry) -> None:
         for file in self.files.values():

@@ -22,6 +22,7 @@ LANE = T % 32
         ("L: add.u32 x, x, 3; add.u32 y, y, 1; setp.le.u32 p, y, t; @p bra L;", 3 * (T + 1)),
         ("{ .reg .b32 t; mov.b32 t, 5; L: mov.b32 x, t; } { L: add.u32 x, x, t; }", 5 + T),
         ("mov.b32 x, (1 << 4 | 0b11) * 010 - WARP_SZ;", 19 * 8 - 32),
+        ("mov.u32 y, %reserved_smem_offset_1; atom.shared.add.u32 x, [y], 1;", T),
         ("mov.f32 x, -1.5;", 0xBFC00000),
         ("add.cc.u32 y, t, 0xffffffe0; addc.u32 x, 0, 0;", T >= 32),
         ("sub.cc.u32 y, t, 9; addc.u32 x, 0, 0;", T >= 9),  # as ptxas compiles it
