@@ -28,7 +28,8 @@ class WarpgroupState:
         for registers, use in self._uses.items():
             if use.in_flight and (held := [register for register in step.touches if register in registers]):
                 use.report(f"{step.place} ({self.name})", held[0].name)
-        self._touched.update(dict.fromkeys(step.touches, step.place))
+        if step.needs_fence:
+            self._touched.update(dict.fromkeys(step.touches, step.place))
 
     def hold(self, step: Step, registers: tuple[Register, ...], shape: tuple[int, int, int] | None) -> None:
         """Wgmmas of one shape may chain on an accumulator, and any may share an A, whose `shape` is None."""
@@ -60,3 +61,24 @@ class Holds:
     def touch(self, step: Step, threads: Threads) -> None:
         for warpgroup in self.of(threads):
             warpgroup.touch(step)
+
+
+def note_touches(steps: list[Step], jumped_to: set[int], is_compiled: bool) -> None:
+    """Mark each step's accesses to registers that any wgmma holds.
+
+    A compiler does not know that `wgmma.fence` concerns registers, so it may sink an accumulator's initialisation past
+    one, and ptxas undoes that. In compiled code, a mov that could as well stand before the fence needs no other.
+    """
+    held = {register for step in steps for register in step.held}
+    changed: set[Register] | None = None  # since a fence, if straight-line code leads from one
+    for index, step in enumerate(steps):
+        used = [*(source.register for source in (*step.data, *step.controls)), *step.writes]
+        step.touches = [register for register in used if register in held and register not in step.held]
+        if step.opcode.startswith("wgmma.fence") and is_compiled:
+            changed = set()
+        elif changed is None or index in jumped_to:
+            changed = None
+        elif step.opcode.startswith("mov.") and changed.isdisjoint(used):
+            step.needs_fence = False
+        else:
+            changed.update(step.writes, step.held)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from hwsim.errors import HwsimError, IllegalInstruction, InvalidInput, Unsupported
 from hwsim.isa.chips import Chip, Target
+from hwsim.ptx.holds import note_touches
 from hwsim.ptx.instructions import decode
 from hwsim.ptx.program import Position, Program, Register, Step, Variable
 from hwsim.ptx.scopes import FUNCTION, Scope, bits_of_type
@@ -36,6 +37,7 @@ class _Linker:
         self._presets, self._globals = Presets(self._program), Scope(self._program)
         self._problems: dict[str, tuple[type[HwsimError], dict[str, None]]] = {}
         self._callers: list[str] = []
+        self._labelled: set[int] = set()
         self._statements = 0
 
     def link(self, entry: Function) -> Program:
@@ -60,10 +62,7 @@ class _Linker:
         program.dynamic_start = -(-program.sizes["shared"] // align) * align if dynamic else program.sizes["shared"]
         for variable in dynamic:
             variable.address = program.dynamic_start
-        held = {register for step in program.steps for register in step.held}
-        for step in program.steps:
-            used = [*(source.register for source in (*step.data, *step.controls)), *step.writes]
-            step.touches = [register for register in used if register in held and register not in step.held]
+        note_touches(program.steps, self._labelled, self._module.is_compiled)
         return program
 
     def _declare(self, scope: Scope, declarations: list[Declaration]) -> None:
@@ -86,6 +85,7 @@ class _Linker:
                 self._block(item, scope)
             elif isinstance(item, Label):
                 labels[item].step = len(self._program.steps)
+                self._labelled.add(labels[item].step)
             elif isinstance(item, Statement):
                 self._statement(item, scope)
 

@@ -87,6 +87,7 @@ class Step:
     """What a wgmma holds while it is in flight."""
     touches: list[Register] = field(default_factory=list)
     """What this accesses of the registers that any wgmma holds."""
+    needs_fence: bool = True
 
 
 @dataclass

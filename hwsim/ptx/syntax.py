@@ -96,6 +96,8 @@ class Function:
 class Module:
     target: str = ""
     address_size: int = 64
+    is_compiled: bool = False
+    """Whether its first comment says that a compiler wrote it."""
     files: dict[str, str] = field(default_factory=dict)
     variables: list[Declaration] = field(default_factory=list)
     functions: dict[str, Function] = field(default_factory=dict)

@@ -28,9 +28,9 @@ def run(body, block=64, outside="", **options):
     return out[:block]
 
 
-def finding(body, block=64):
+def finding(body, block=64, outside=""):
     try:
-        run(body, block)
+        run(body, block, outside)
     except hwsim.Hazard as hazard:
         return hazard.code
     return None
