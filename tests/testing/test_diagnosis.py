@@ -93,3 +93,8 @@ def test_mistakes_outside_shared_memory(actual, verdict, code):
 def test_all_chips_that_give_the_bits_are_named_and_mere_rounding_is_said_to_be_that():
     assert "sm_80" in str(diagnose(A[:, :64], B[:64], over(KS[:64], arch="A100")))
     assert diagnose(A, B, (A[:, :, None].astype(np.float32) * B).cumsum(axis=1)[:, -1]).only_rounding
+
+
+def test_a_constant_start_is_named_only_where_enough_outputs_show_it():
+    assert "starts from 1.5" in str(diagnose(A, B, over(KS, c=np.float32(1.5))))
+    assert diagnose(A[:1], B[:, :1], RIGHT[:1, :1] + 1).verdict == "unknown"

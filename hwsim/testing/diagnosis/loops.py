@@ -141,7 +141,8 @@ def stale_accumulators(case: Case, previous: Array | None) -> Iterator[Predictio
     yield starting_from(f"The accumulator still holds this same product, from a run before. {fix}", case.accumulated)
     if case.c.any():
         yield starting_from("The accumulator starts from zero, and not from C.", np.zeros_like(case.c))
-    if np.isfinite(middle := np.median(case.excess)) and np.ptp(case.excess) < abs(middle) / 64:
+    # The constant is fitted to the outputs, so a few of them would prove nothing.
+    if case.c.size >= 16 and np.isfinite(middle := np.median(case.excess)) and np.ptp(case.excess) < abs(middle) / 64:
         for start in dict.fromkeys([float(f"{middle:.3g}"), float(f"{middle:.5g}"), middle]):
             code = as_bits(convert(np.float64(start), case.formats[2]), "c").codes
             yield starting_from(f"The accumulator starts from {start:g}. {fix}", np.full_like(case.c, code))
