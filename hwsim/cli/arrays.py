@@ -17,7 +17,7 @@ import numpy as np
 
 from hwsim.errors import InvalidInput, either
 from hwsim.files import write_atomically
-from hwsim.numerics.arrays import Array, as_bits, as_numpy
+from hwsim.numerics.arrays import Array, as_bits, as_numpy, codes_of
 from hwsim.numerics.formats import IntFormat, format_of
 
 MAX_BYTES = 4 << 30
@@ -94,7 +94,7 @@ def _split(source: str) -> tuple[str, str]:
 
 def write_arrays(path: Path, arrays: dict[str, Array]) -> None:
     """To an .npz, or one array to an .npy. Types that NumPy lacks are saved as unsigned bit patterns."""
-    plain = {name: x if x.dtype.type.__module__ == "numpy" else x.view(f"u{x.itemsize}") for name, x in arrays.items()}
+    plain = {name: x if x.dtype.type.__module__ == "numpy" else codes_of(x) for name, x in arrays.items()}
     buffer = io.BytesIO()
     if path.suffix.lower() == ".npz":
         with zipfile.ZipFile(buffer, "w") as archive:

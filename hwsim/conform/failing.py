@@ -8,7 +8,7 @@ from hwsim.conform.job import Job
 from hwsim.conform.probes.descriptors import FIRST_NAME
 from hwsim.conform.probes.multiplies import logical_operands
 from hwsim.isa import instruction
-from hwsim.numerics.arrays import Array
+from hwsim.numerics.arrays import Array, codes_of
 
 
 def describe_case(job: Job, arch: str, output: str, wrong: Array, got: Array, wanted: Array) -> str:
@@ -47,13 +47,9 @@ def smallest_product(
             place = tuple(map(int, np.unravel_index(flat, layout.array_shape)))
         a, b, c = logical_operands(job, op, index[0])
         found.append((place, index, (a[place[:-1]], b[(*place[:-2], slice(None), place[-1])], c[place])))
-    return min(found, key=lambda each: np.count_nonzero(_codes(each[2][0])))
+    return min(found, key=lambda each: np.count_nonzero(codes_of(each[2][0])))
 
 
 def dot_product(a: Array, b: Array, c: Array) -> str:
-    a, b, c = (" ".join(f"{code:0{2 * x.itemsize}X}" for code in np.ravel(_codes(x))) for x in (a, b, c))  # type: ignore[assignment]
+    a, b, c = (" ".join(f"{code:0{2 * x.itemsize}X}" for code in np.ravel(codes_of(x))) for x in (a, b, c))  # type: ignore[assignment]
     return f"a = {a}; b = {b}; c = {c}"
-
-
-def _codes(values: Array) -> Array:
-    return np.asarray(values).view(f"u{values.itemsize}")

@@ -21,7 +21,7 @@ from hwsim.conform.recording import Recording
 from hwsim.conform.replaying import compare
 from hwsim.errors import InvalidInput, check_int
 from hwsim.isa import Instruction, instruction
-from hwsim.numerics.arrays import Array
+from hwsim.numerics.arrays import Array, codes_of
 
 _BATCH = 32
 _ONE_AT_A_TIME = threading.Lock()  # a device's pipe carries one job
@@ -115,7 +115,7 @@ def _one_case(job: Job, fails: Callable[[Job], bool]) -> Job:
 def _one_product(recording: Recording, op: Instruction, fails: Callable[[Job], bool]) -> Job:
     """Everything but one dot product is zeroed, and then as many of its terms as can be."""
     job, ours = recording.job, recording.job.simulate(op.arch, "numpy").outputs
-    got, wanted = (x["d"].view(f"u{x['d'].itemsize}") for x in (recording.outcome.outputs, ours))
+    got, wanted = (codes_of(x["d"]) for x in (recording.outcome.outputs, ours))
     if not (wrong := np.argwhere(got != wanted)).size:
         return job
     place, index, _ = smallest_product(job, op.arch, wrong, got, wanted)

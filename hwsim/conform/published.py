@@ -15,7 +15,7 @@ from hwsim.isa.arithmetic import Datapath
 from hwsim.isa.chips import chip_of
 from hwsim.isa.selection import select
 from hwsim.numerics import format_of
-from hwsim.numerics.arrays import Array
+from hwsim.numerics.arrays import Array, codes_of
 
 RESULT_NAME = re.compile(r"d_(?P<gpu>[^_]+)_(?P<acc>fp16|fp32)\.txt")
 _DIGITS = {16: re.compile(r"(0x)?[0-9a-fA-F]{8}"), 2: re.compile(r"[01]{32}")}
@@ -43,7 +43,7 @@ class DotProducts:
 
     def count_mismatches(self, engine: str) -> int:
         d = self.model(engine)
-        return int(np.count_nonzero(d.view(f"u{d.itemsize}") != self.d.view(f"u{self.d.itemsize}")))
+        return int(np.count_nonzero(codes_of(d) != codes_of(self.d)))
 
 
 def read_published(path: Path) -> DotProducts:

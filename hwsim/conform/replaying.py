@@ -13,7 +13,7 @@ from hwsim.conform.failing import describe_case, dot_product
 from hwsim.conform.published import RESULT_NAME, read_published
 from hwsim.conform.recording import SUFFIX, Recording
 from hwsim.errors import Hazard, InvalidInput, Unsupported
-from hwsim.numerics.arrays import Array
+from hwsim.numerics.arrays import codes_of
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def compare(recording: Recording, engine: str = "auto") -> Result:
     for name, model in ours.outputs.items():
         if name not in theirs.outputs or theirs.outputs[name].shape != model.shape:
             raise InvalidInput(f"The recording {recording.name} lacks its output {name}. Record it again.")
-        got, wanted = _codes(theirs.outputs[name]), _codes(model)
+        got, wanted = codes_of(theirs.outputs[name]), codes_of(model)
         wrong = np.argwhere(got != wanted)
         cases, mismatches = cases + got.size, mismatches + len(wrong)
         if len(wrong) and not note:
@@ -78,17 +78,13 @@ def compare(recording: Recording, engine: str = "auto") -> Result:
 
 def _published(path: Path, engine: str) -> Result:
     cases = read_published(path)
-    got, wanted, note = _codes(cases.d), _codes(cases.model(engine)), ""
+    got, wanted, note = codes_of(cases.d), codes_of(cases.model(engine)), ""
     if (wrong := np.flatnonzero(got != wanted)).size:
         i = min(wrong, key=lambda row: np.count_nonzero(cases.a[row]))
         note = f"case {i + 1}: the device gave {got[i]:#x}, the model {wanted[i]:#x}, for "
         note += dot_product(cases.a[i], cases.b[i], cases.c[i])
     name, behaviour = "/".join(path.absolute().parts[-3:]), cases.datapath.behaviour or ""
     return Result(name, "published", path.name.split("_")[1], got.size, wrong.size, note, [behaviour])
-
-
-def _codes(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
 
 
 def _files(paths: Iterable[Path]) -> list[Path]:

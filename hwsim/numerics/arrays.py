@@ -78,6 +78,11 @@ def as_numpy(array: ArrayLike, what: str) -> Array:
     return result
 
 
+def codes_of(values: ArrayLike) -> Array:
+    """A view of values as unsigned bit patterns."""
+    return np.asarray(values).view(f"u{values.itemsize}")
+
+
 def as_writable(array: ArrayLike, what: str) -> Array:
     """`array` in NumPy, never copied, for a result that is written in place."""
     view = as_numpy(array, what)

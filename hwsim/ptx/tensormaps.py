@@ -6,7 +6,7 @@ import numpy as np
 
 from hwsim.errors import Fault, InvalidInput, Unsupported
 from hwsim.memory import Memory
-from hwsim.numerics.arrays import Array
+from hwsim.numerics.arrays import Array, codes_of
 from hwsim.numerics.formats import FORMATS
 from hwsim.ptx.spaces import Spaces
 from hwsim.ptx.threads import Threads
@@ -76,4 +76,4 @@ def flat_span(array: Array) -> Array:
     if min(array.strides) < 0:
         raise InvalidInput("An array has a negative stride, which no pointer can follow. Pass a copy.")
     count = sum((n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)) // array.itemsize + 1
-    return np.lib.stride_tricks.as_strided(array.view(f"u{array.itemsize}"), (count,), (array.itemsize,))
+    return np.lib.stride_tricks.as_strided(codes_of(array), (count,), (array.itemsize,))

@@ -18,7 +18,7 @@ from hwsim.amx import TileConfig
 from hwsim.errors import InvalidInput, check_choice, check_int, check_ints
 from hwsim.isa import Instruction, instruction, opcodes
 from hwsim.layout.swizzles import Swizzle
-from hwsim.numerics.arrays import Array, operand_dtypes
+from hwsim.numerics.arrays import Array, codes_of, operand_dtypes
 from hwsim.numerics.conversion import convert
 from hwsim.numerics.formats import FloatFormat, Format, IntFormat, TypeLike, format_of
 from hwsim.testing.operands import hard_codes, hard_problem
@@ -57,7 +57,7 @@ class Operands(NamedTuple):
         """Only what is not zero, since that is what a shrunk failure consists of."""
         parts = []
         for name, array in self._asdict().items():
-            places = np.argwhere(array.view(f"u{array.itemsize}"))
+            places = np.argwhere(codes_of(array))
             shown = [f"{place.tolist()} = {array[tuple(place)].item()!r}" for place in places[:16]] + ["..."] * (
                 len(places) > 16
             )
@@ -171,9 +171,7 @@ def operands(
         rows, cols, ks, with_c = draw(_windows(m))[:, None], draw(_windows(n)), draw(_windows(k)), draw(st.booleans())
         ks &= np.resize([draw(st.integers(0, 7)) > 0 for _ in range(min(k, 16))], k) | draw(st.booleans())
         masks = rows & ks, ks[:, None] & cols, rows & cols & with_c
-        return Operands(
-            *((x.view(f"u{x.itemsize}") * mask).view(x.dtype) for x, mask in zip(whole, masks, strict=True))
-        )
+        return Operands(*((codes_of(x) * mask).view(x.dtype) for x, mask in zip(whole, masks, strict=True)))
 
     return problem()
 

@@ -17,7 +17,7 @@ from hwsim.isa.chips import Chip
 from hwsim.isa.operands import addressing_behaviour, layout_behaviour
 from hwsim.isa.sparsity import stored_columns
 from hwsim.memory.space import bytes_of
-from hwsim.numerics.arrays import Array, as_bits
+from hwsim.numerics.arrays import Array, as_bits, codes_of
 from hwsim.numerics.packing import pack, unpack
 from hwsim.testing.operands import hard_problem
 from hwsim.warpgroup import Descriptor, SharedMemory
@@ -172,7 +172,7 @@ def _wgmma(op: Instruction, a: Array, b: Array, c: Array, sources: str, varied: 
 
 
 def _scaled(values: Array, scale: int) -> Array:
-    codes = values.view(f"u{values.itemsize}")
+    codes = codes_of(values)
     return values if scale == 1 else (codes ^ 1 << 8 * values.itemsize - 1).view(values.dtype)
 
 

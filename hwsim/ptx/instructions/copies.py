@@ -1,4 +1,4 @@
-"""cp.async, bulk copies, TMA, and the editing of tensor maps."""
+"""cp.async, bulk copies, TMA and tensor maps; and the commit and wait of every kind of group."""
 
 from __future__ import annotations
 
