@@ -171,3 +171,12 @@ def test_mangled_text_gives_only_hwsims_own_errors(pieces, random, junk):
     except hwsim.HwsimError as error:
         outcome = re.search(r"line \d+|target|entry", str(error))
     assert outcome
+
+
+def test_a_wmma_offset_counts_when_its_base_is_zero():
+    """Before sm_80, shared memory starts at address 0."""
+    body = """.reg .b32 c<8>; st.shared.u32 [mine+1024], 7; bar.warp.sync -1;
+        wmma.load.c.sync.aligned.row.m16n16k16.shared.f32 {c0,c1,c2,c3,c4,c5,c6,c7}, [s+1024]; mov.b32 x, c0;"""
+    text = HEAD.format("").replace("sm_90a", "sm_75") + body + TAIL
+    hwsim.ptx.load(text).launch(block=32, args=[out := np.zeros(32, "u4")], checks="off")
+    assert out.tolist() == [7] * 8 + [0] * 24  # the two rows that were stored

@@ -255,7 +255,8 @@ def _move_fragment(site: Site) -> Run:
     unit = np.dtype(f"u{width}")
 
     def move(cta: Cta, warp: Threads) -> None:
-        start = _uniform(site, pointer.base, cta, warp) and int(pointer.read(cta, warp)[0])
+        _uniform(site, pointer.base, cta, warp)
+        start = int(pointer.read(cta, warp)[0])
         positions = bit_positions(str(type), type, order, b"", start % 32, _uniform(site, stride, cta, warp))
         addresses = start - start % 32 + layout.distribute(positions)[:, ::per_access] // 8
         places = [at for column in addresses.T for at in cta.spaces.locate(pointer.space, column, width, warp)]
