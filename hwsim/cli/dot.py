@@ -11,8 +11,9 @@ from hwsim.cli.inputs import type_pair, values
 from hwsim.cli.output import Json, Svg, Table, report, save_picture
 from hwsim.errors import HwsimError, InvalidInput
 from hwsim.gemm import explain
+from hwsim.gemm.problem import default_accumulator
 from hwsim.isa.chips import CHIPS
-from hwsim.numerics.formats import IntFormat, format_of
+from hwsim.numerics.formats import format_of
 
 
 def command(
@@ -36,7 +37,7 @@ def command(
       hwsim dot 1,2^-12,2^-12,2^-12 1,2^-12,2^-12,2^-12 --arch all
     """
     left, right = map(format_of, type_pair(dtype))
-    total = format_of(acc or ("s32" if isinstance(left, IntFormat) else "f64" if left.bits == 64 else "f32"))
+    total = format_of(acc or default_accumulator(left))
     x, y, z = (values(*each, rounds=rounds) for each in ((a, left, "a"), (b, right, "b"), (c, total, "--c")))
     if len(x) != len(y) or len(z) != 1:
         raise InvalidInput(f"a has {len(x)} values, b {len(y)} and --c {len(z)}. Pass as many of a as of b, and one c.")

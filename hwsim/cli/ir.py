@@ -30,12 +30,12 @@ def evaluate(
     Example:
       hwsim ir evaluate '(Load (Int 32 2) (V "x") (Ramp (IntImm32 0) (IntImm32 2) 2))' --buffer x=5,6,7
     """
-    text = text_or_file(source)
-    given, numbers = _given(text, buffers, variables)
-    if missing := set(tileir.parse(text).buffers) - set(given):
+    program = tileir.parse(text_or_file(source))
+    given, numbers = _given(program, buffers, variables)
+    if missing := set(program.buffers) - set(given):
         raise InvalidInput(f"The terms use the buffer {min(missing)}. Pass it with --buffer {min(missing)}=...")
     try:
-        result = tileir.evaluate(text, given, numbers, arch=arch)
+        result = tileir.evaluate(program, given, numbers, arch=arch)
     except Fault as fault:
         report(as_json, {"fault": str(fault)}, fault, found=True)
     changed = {name: x for name, x in result.buffers.items() if x.tobytes() != given[name].tobytes()}
@@ -60,7 +60,7 @@ def check(
     Example:
       hwsim ir check '(Bop (Add) (Var (Int 32 1) (V "x")) (IntImm32 0))' '(Var (Int 32 1) (V "x"))'
     """
-    first = text_or_file(before)
+    first = tileir.parse(text_or_file(before))
     verdict = tileir.check(
         first, text_or_file(after), *_given(first, buffers, variables), trials=trials, seed=seed, arch=arch
     )
@@ -74,8 +74,10 @@ def check(
     )
 
 
-def _given(text: str, buffers: list[str] | None, variables: list[str] | None) -> tuple[dict[str, Any], dict[str, int]]:
-    formats, arrays = tileir.parse(text).buffers, {}
+def _given(
+    program: tileir.Program, buffers: list[str] | None, variables: list[str] | None
+) -> tuple[dict[str, Any], dict[str, int]]:
+    formats, arrays = program.buffers, {}
     for name, value in map(_pair, buffers or ()):
         if name not in formats:
             raise InvalidInput(f"The terms have no buffer {name!r}. They have {list(formats)}.")

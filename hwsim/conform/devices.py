@@ -33,10 +33,6 @@ class Origin(NamedTuple):
     arch: str
     driver: str
 
-    @property
-    def is_hardware(self) -> bool:
-        return self.kind in ("gpu", "amx")
-
 
 class Device(Protocol):
     @property

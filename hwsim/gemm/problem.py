@@ -53,7 +53,7 @@ def pose(a: ArrayLike, b: ArrayLike, c: ArrayLike | None, dtype: TypeLike, optio
     if addend is not None and acc is not None and addend.format.dtype == acc.code_dtype:
         addend = BitArray(addend.codes, acc)
 
-    wanted = acc or (addend.format if addend is not None else _default_accumulator(left.format))
+    wanted = acc or (addend.format if addend is not None else default_accumulator(left.format))
     path = _datapath(options, left.format, right.format, wanted)
     if acc not in (None, path.d):
         raise InvalidInput(f"acc is {acc}, but {path.name} accumulates in {path.d}. Leave acc out.")
@@ -97,7 +97,7 @@ def _datapath(options: Options, a: Format, b: Format, acc: Format) -> Datapath:
     return select(chip, name, a.name, b.name, acc.name, satfinite)
 
 
-def _default_accumulator(inputs: Format) -> Format:
+def default_accumulator(inputs: Format) -> Format:
     return F64 if inputs is F64 else F32 if isinstance(inputs, FloatFormat) else S32
 
 

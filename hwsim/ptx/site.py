@@ -93,6 +93,10 @@ class Site:
         self.step.writes.append(register := self._presets.scratch("the carry flag", 1))
         return register
 
+    def aligned_over(self, threads: int) -> None:
+        """A whole warp (32) or warpgroup (128) must execute it together."""
+        self.step.together, self.step.aligned = threads, True
+
     def require(self, name: str) -> None:
         """Refuse an earlier target. With a suffix, it takes one that has the same."""
         needed, is_wgmma = TARGETS[name], self.words[0] == "wgmma"

@@ -69,17 +69,8 @@ class Traffic:
             access = cta.ordering.ordinary(step.place, at.offsets, width, at.threads.warp, writes=True)
             access = access._replace(strong=strong, unchanged=(at.read(width) == data).all(axis=1))
             cta.ordering.perform(access)
-            if (
-                cta.mbarriers
-                and (
-                    hit := np.intersect1d(at.offsets // max(8, width), np.array([*cta.mbarriers]) // max(8, width))
-                ).size
-            ):
-                cta.remark(
-                    step,
-                    LintWarning,
-                    f"it overwrites a live mbarrier at {hit[0] * max(8, width):#x}. Use mbarrier.inval first.",
-                )
+            if cta.mbarriers:
+                self._check_mbarriers(step, at.offsets, width)
             at.write(data)
             if not strong:
                 self._check_agreement(access, at.read(width) != data)
@@ -109,6 +100,12 @@ class Traffic:
         use.conflicts += int(conflicts.sum())
         if conflicts.max() > (use.worst.conflicts if use.worst else 0):
             use.worst = BankReport(by_warp[conflicts.argmax()], width, None)
+
+    def _check_mbarriers(self, step: Step, addresses: Array, width: int) -> None:
+        cell = max(8, width)
+        if (hit := np.intersect1d(addresses // cell, np.array([*self._cta.mbarriers]) // cell)).size:
+            message = f"it overwrites a live mbarrier at {hit[0] * cell:#x}. Use mbarrier.inval first."
+            self._cta.remark(step, LintWarning, message)
 
     def _check_agreement(self, access: Access, overwritten: Array) -> None:
         """Warps that run as one array cannot see each other's stamps, but a lost store shows."""

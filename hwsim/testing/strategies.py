@@ -16,11 +16,12 @@ import numpy as np
 
 from hwsim.amx import TileConfig
 from hwsim.errors import InvalidInput, check_choice, check_int, check_ints
+from hwsim.gemm.problem import default_accumulator
 from hwsim.isa import Instruction, instruction, opcodes
 from hwsim.layout.swizzles import Swizzle
 from hwsim.numerics.arrays import Array, codes_of, operand_dtypes
 from hwsim.numerics.conversion import convert
-from hwsim.numerics.formats import FloatFormat, Format, IntFormat, TypeLike, format_of
+from hwsim.numerics.formats import FloatFormat, Format, TypeLike, format_of
 from hwsim.testing.operands import hard_codes, hard_problem
 from hwsim.warpgroup import Descriptor, TensorMap, Tile
 from hwsim.warpgroup.descriptor import MAJORS
@@ -161,7 +162,7 @@ def operands(
         raise InvalidInput("Pass an instruction, or both shape=(m, n, k) and dtype.")
     else:
         a, b = map(format_of, operand_dtypes(dtype))
-        formats = a, b, format_of(acc or ("s32" if isinstance(a, IntFormat) else "f64" if a.bits == 64 else "f32"))
+        formats = a, b, format_of(acc or default_accumulator(a))
     m, n, k = check_ints("shape", shape, 3, 1)
     aims = [check_choice("aim", each, AIMS) for each in ([aim] if isinstance(aim, str) or not aim else aim)]
 

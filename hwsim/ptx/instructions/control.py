@@ -112,7 +112,7 @@ def _set_register_limit(site: Site) -> Run:
     if site.literal(site.count(1)[0], 24, 256) % 8:
         raise InvalidInput("the count must be a multiple of 8")
     site.require("sm_90a")
-    site.step.together, site.step.aligned = 128, True
+    site.aligned_over(128)
     return lambda cta, threads: None
 
 

@@ -106,7 +106,7 @@ def _bulk_group(site: Site) -> Run:
 @decodes("wgmma.commit_group|wgmma.wait_group sync [aligned]")
 def _wgmma_group(site: Site) -> Run:
     site.require("sm_90a")
-    site.step.together, site.step.aligned = 128, True
+    site.aligned_over(128)
     return _group_step(
         site,
         lambda cta, threads: [
@@ -216,7 +216,7 @@ def _replace_field(site: Site) -> Run:
 def _publish_tensor_map(site: Site) -> Run:
     target, source = site.pointer(site.count(3)[0], "global"), site.pointer(site.operands[1], "shared")
     size = site.literal(site.operands[2], ENCODING.itemsize, ENCODING.itemsize)
-    site.step.together, site.step.aligned = 32, True
+    site.aligned_over(32)
 
     def run(cta: Cta, threads: Threads) -> None:
         for _, warp in threads.split_by(threads.warp):

@@ -15,7 +15,7 @@ from hwsim.layout import Layout, fragments
 from hwsim.layout.registers import from_registers, to_registers
 from hwsim.memory.ordering import CHUNK
 from hwsim.numerics.arrays import Array, BitArray
-from hwsim.numerics.formats import FORMATS
+from hwsim.numerics.formats import FORMATS, FloatFormat
 from hwsim.ptx.cta import Cta
 from hwsim.ptx.holds import WarpgroupState
 from hwsim.ptx.instructions.memory import as_bits, as_bytes, deliver, gathered
@@ -38,7 +38,7 @@ def _bound(site: Site, threads: int) -> Instruction:
     check_legal(site.step.opcode, site.target)
     op = instruction(site.step.opcode, site.chip.name)
     _ = op.datapath  # refuses what is not modelled
-    site.step.together, site.step.aligned = threads, True
+    site.aligned_over(threads)
     return op
 
 
@@ -96,7 +96,7 @@ def _multiply(site: Site) -> Run:
 @decodes("wgmma.fence sync [aligned]")
 def _fence(site: Site) -> Run:
     site.require("sm_90a")
-    site.step.together, site.step.aligned = 128, True
+    site.aligned_over(128)
 
     def run(cta: Cta, threads: Threads) -> None:
         for warpgroup in cta.holds.of(threads):
@@ -116,10 +116,7 @@ def _accumulator_maps(layout: Layout) -> tuple[Array, Array]:
 def _warpgroup_multiply(site: Site) -> Run:
     op, step = _bound(site, 128), site.step
     from_shared = len(site.elements(site.count(4, 11)[1])) == 1
-    scaled, transposable = (
-        op.format("a").name[0] not in "sub" or op.format("a").name == "bf16",
-        op.format("a").bits == 16,
-    )
+    scaled, transposable = (isinstance(op.format("a"), FloatFormat), op.format("a").bits == 16)
     d, a, b, *rest = site.count(4 + 2 * op.sparse + 2 * scaled + transposable * (1 + from_shared))
     accumulator = tuple(_results(site, d, op.layout("d")))
     addends = [Source(register) for register in accumulator]
@@ -183,7 +180,7 @@ def _transfer(site: Site) -> tuple[Layout, Callable[[Cta, Threads], Located]]:
     """The layout of ldmatrix or stmatrix, and where its rows are."""
     loads, count = site.words[0] == "ldmatrix", int(site.choice("x1|x2|x4")[1])
     site.require("sm_75" if loads else "sm_90")
-    site.step.together, site.step.aligned = 32, True
+    site.aligned_over(32)
     pointer = site.pointer(site.count(2)[loads])
 
     def rows(cta: Cta, threads: Threads) -> Located:
@@ -232,7 +229,7 @@ def _store_matrices(site: Site) -> Run:
 @decodes("movmatrix sync aligned m8n8 trans b16")
 def _transpose(site: Site) -> Run:
     result, source = site.result(site.count(2)[0], 32), site.data(site.operands[1], 32)
-    site.step.together, site.step.aligned = 32, True
+    site.aligned_over(32)
     site.step.spread = lambda cta, threads, masks: [movmatrix(masks[0].reshape(-1, 32, 1)).ravel()]
     return lambda cta, threads: cta.write(
         result, threads, movmatrix(source.read(cta, threads).reshape(-1, 32, 1)).ravel()
@@ -243,7 +240,7 @@ def _transpose(site: Site) -> Run:
 def _move_fragment(site: Site) -> Run:
     check_legal(site.step.opcode, site.target)
     step, loads, operands = site.step, "load" in site, site.count(2, 3)
-    step.together, step.aligned = 32, True
+    site.aligned_over(32)
     type, order = wmma.FragmentType.of(step.opcode, arch=site.chip.name), site.choice("row|col")
     layout, format = type.layout, type.format
     results = _results(site, operands[0], layout) if loads else []
