@@ -20,7 +20,7 @@ from hwsim import cli
 from hwsim.conform.status import status
 from hwsim.layout import Swizzle
 from hwsim.ptx.instructions import supported
-from hwsim.ptx.special import SPECIAL_REGISTERS
+from hwsim.ptx.link.special import SPECIAL_REGISTERS
 from hwsim.viz import Vnni
 from hwsim.warpgroup import Descriptor
 

@@ -16,8 +16,8 @@ _WIDTH = 30
 
 
 @contextmanager
-def reporting(progress: Progress, label: str, total: int) -> Iterator[Callable[[int], object]]:
-    """Yield a function to call with the amount of work done so far."""
+def reporting(progress: Progress, label: str, total: int, delay: float = 0.0) -> Iterator[Callable[[int], object]]:
+    """Yield a function to call with the amount of work done so far. A bar appears after `delay` seconds."""
     if callable(progress):
         yield lambda done: progress(done, total)
         return
@@ -27,18 +27,19 @@ def reporting(progress: Progress, label: str, total: int) -> Iterator[Callable[[
         yield lambda done: None
         return
 
-    started, shown = time.monotonic(), -1
+    started, shown = time.monotonic(), ""
 
     def draw(done: int) -> None:
         nonlocal shown
-        if (percent := 100 * done // total) != shown:
-            shown = percent
-            bar = "#" * (_WIDTH * done // total)
-            line = f"\r{label} [{bar:<{_WIDTH}}] {percent:3}% {time.monotonic() - started:.0f}s"
+        bar, seconds = "#" * (_WIDTH * done // total), time.monotonic() - started
+        line = f"\r{label} [{bar:<{_WIDTH}}] {100 * done // total:3}% {seconds:.0f}s"
+        if line != shown and seconds >= delay:
+            shown = line
             print(line, end="", file=sys.stderr, flush=True)
 
     try:
         draw(0)
         yield draw
     finally:
-        print(file=sys.stderr)
+        if shown:
+            print(file=sys.stderr)

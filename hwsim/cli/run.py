@@ -19,7 +19,7 @@ from hwsim.cli.output import Json, Table, report
 from hwsim.errors import Fault, Hazard, HazardWarning, InvalidInput
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import format_of
-from hwsim.ptx.kernel import DEFAULT_MAX_STEPS
+from hwsim.ptx.host.kernel import DEFAULT_MAX_STEPS
 from hwsim.warpgroup import TensorMap
 
 _OPTION = re.compile(r",(box|swizzle|dtype|element_strides|oob_fill)=")
@@ -30,13 +30,15 @@ def command(
     args: Annotated[list[str] | None, typer.Argument(help="One for each parameter.")] = None,
     grid: Annotated[str, typer.Option(help="Such as 2x2.")] = "1",
     block: Annotated[str | None, typer.Option(help="By default, the kernel's .reqntid.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="By default, the kernel's .reqnctapercluster.")] = None,
+    cooperative: Annotated[bool, typer.Option("--cooperative", help="Let the kernel use grid.sync.")] = False,
     shared: Annotated[str, typer.Option(help="Bytes of dynamic shared memory.")] = "0",
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="An .npz for all arrays, or an .npy for the one result.")
     ] = None,
     entry: Annotated[str | None, typer.Option(help="Which kernel, if there are several.")] = None,
     arch: Annotated[str | None, typer.Option(help="The chip. By default, the PTX's .target.")] = None,
-    checks: Annotated[str, typer.Option(help="error, warn (list every hazard) or off.")] = "error",
+    checks: Annotated[str, typer.Option(help="error, strict (notes too), warn (list every hazard) or off.")] = "error",
     max_steps: Annotated[int, typer.Option(help="The most instructions for one CTA.")] = DEFAULT_MAX_STEPS,
     banks: Annotated[bool, typer.Option("--banks", help="Count bank conflicts by line.")] = False,
     stop_at: Annotated[
@@ -63,7 +65,15 @@ def command(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HazardWarning)
             launch = loaded.launch(
-                *sizes, passed, arch, checks=checks, max_steps=max_steps, banks=banks, stop_at=stop_at
+                *sizes,
+                passed,
+                arch,
+                cluster=integers(cluster, "--cluster") if cluster else None,
+                cooperative=cooperative,
+                checks=checks,
+                max_steps=max_steps,
+                banks=banks,
+                stop_at=stop_at,
             )
         problems: list[Hazard | Fault] = [*launch.findings]
     except (Hazard, Fault) as problem:
@@ -80,15 +90,16 @@ def command(
     counts = ("line", "opcode", "accesses", "wavefronts", "conflicts")
     uses = [{name: getattr(use, name) for name in counts} for _, use in sorted(launch.banks.items())]
     findings = [{"code": getattr(each, "code", "fault"), "message": str(each)} for each in problems]
-    data = {"ok": not problems, "steps": launch.steps, "findings": findings, "banks": uses}
+    notes = [{"code": note.code, "message": str(note)} for note in launch.notes]
+    data = {"ok": not problems, "steps": launch.steps, "findings": findings, "notes": notes, "banks": uses}
     ending = f"stopped before line {stopped.line}" if stopped else "ran to its end"
     summary = "" if problems else f"{loaded.name} {ending}, in {launch.steps} steps, with no finding."
     registers = stopped.registers if stopped else {}
     shown = [[name, " ".join(f"{int(x):#x}" for x in values[:4])] for name, values in registers.items() if not out]
     tables = uses and Table.of(uses), shown and Table(["register", "threads 0-3"], shown)
-    report(
-        as_json, data | ({"registers": registers} if stopped else {}), *problems, *tables, summary, found=bool(problems)
-    )
+    data |= {"registers": registers} if stopped else {}
+    remarks = [f"Note: {note}" for note in launch.notes]
+    report(as_json, data, *problems, *remarks, *tables, summary, found=bool(problems))
 
 
 class _Arrays:

@@ -10,7 +10,7 @@ from types import MappingProxyType
 import numpy as np
 
 from hwsim.errors import Fault, InvalidInput, check_int, check_ints
-from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_numpy, as_writable
+from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_numpy, as_writable, codes_of
 from hwsim.numerics.formats import FORMATS, Format, TypeLike, format_of
 
 _SUB_BYTE_DTYPES = {format.dtype_name for format in FORMATS.values() if format.bits < 8}
@@ -188,6 +188,16 @@ class Memory:
 def bytes_of(array: ArrayLike, what: str) -> Array:
     """An array's elements in row-major order, as bytes."""
     return _bytes_of(_elements_of(array, what, writable=False))
+
+
+def flat_span(array: Array) -> Array:
+    """The elements from a strided array's first to its last, gaps included, as a view."""
+    if array.flags.c_contiguous:
+        return array
+    if min(array.strides) < 0:
+        raise InvalidInput("An array has a negative stride, which no pointer can follow. Pass a copy.")
+    count = sum((n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)) // array.itemsize + 1
+    return np.lib.stride_tricks.as_strided(codes_of(array), (count,), (array.itemsize,))
 
 
 def _bytes_of(values: Array) -> Array:

@@ -1,7 +1,20 @@
 """Running whole kernels from their PTX, with deterministic hazard reports."""
 
-from hwsim.ptx.kernel import Kernel, Launch, Snapshot, Stop, load
-from hwsim.ptx.traffic import BankUse
-from hwsim.ptx.triton_launch import compile_triton, launch_triton
+from hwsim.ptx.checks.banks import BankUse
+from hwsim.ptx.host.device import Device, Module
+from hwsim.ptx.host.kernel import Kernel, load
+from hwsim.ptx.host.results import Launch, Snapshot, Stop
+from hwsim.ptx.host.triton_launch import compile_triton, launch_triton
 
-__all__ = ["BankUse", "Kernel", "Launch", "Snapshot", "Stop", "compile_triton", "launch_triton", "load"]
+__all__ = [
+    "BankUse",
+    "Device",
+    "Kernel",
+    "Launch",
+    "Module",
+    "Snapshot",
+    "Stop",
+    "compile_triton",
+    "launch_triton",
+    "load",
+]

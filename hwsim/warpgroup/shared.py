@@ -9,14 +9,13 @@ import numpy as np
 from hwsim.errors import InvalidInput, calling_place, check_int, check_type
 from hwsim.layout.swizzles import Swizzle
 from hwsim.memory import Memory
-from hwsim.memory.findings import Findings
-from hwsim.memory.ordering import Ordering, pieces
+from hwsim.memory.order.stamps import Kind
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits, as_bits_of
 from hwsim.numerics.formats import B1, FORMATS, Format, TypeLike
 from hwsim.numerics.packing import pack_codes, unpack_codes
 from hwsim.warpgroup.descriptor import ADDRESS_LIMIT, Major
-from hwsim.warpgroup.mbarrier import THE_PROGRAM
 from hwsim.warpgroup.tile import Tile
+from hwsim.warpgroup.tracking import Tracker, pieces
 
 H100_BYTES = 228 * 1024
 """What a CTA can address on an H100: the 227 KB that it may ask for, and the 1 KB that CUDA reserves."""
@@ -29,7 +28,7 @@ class SharedMemory(Memory):
 
     def __init__(self, size: int = H100_BYTES) -> None:
         super().__init__(check_int("size", size, 0, ADDRESS_LIMIT), "shared memory")
-        self.ordering = Ordering(self.size, ["the program"], Findings("error"))
+        self.ordering = Tracker(self.size)
 
     def tile(
         self,
@@ -88,5 +87,5 @@ class SharedMemory(Memory):
 
     def _announce(self, addresses: Array | int, width: int, *, writes: bool) -> None:
         place = f"the {'store' if writes else 'load'} at {calling_place()}"
-        each = pieces(addresses, width) if isinstance(addresses, int) else (addresses.ravel(), width)
-        self.ordering.perform(self.ordering.ordinary(place, *each, THE_PROGRAM, writes=writes))
+        each = pieces(addresses, width) if isinstance(addresses, int) else (addresses.flatten(), width)
+        self.ordering.perform(Kind(place, writes), *each)

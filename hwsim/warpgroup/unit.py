@@ -7,18 +7,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from hwsim.accumulate.engine import ENGINES
-from hwsim.errors import Hazard, InvalidInput, LintWarning, calling_place, check_choice, check_int, check_type, warn
+from hwsim.errors import (
+    Fault,
+    Hazard,
+    InvalidInput,
+    LintWarning,
+    calling_place,
+    check_choice,
+    check_int,
+    check_type,
+    warn,
+)
 from hwsim.isa import Instruction, instruction
 from hwsim.memory.findings import Findings
-from hwsim.memory.ordering import Queue
+from hwsim.memory.order.stamps import CHUNK
 from hwsim.memory.space import Memory, bytes_of
 from hwsim.numerics.arrays import Array, ArrayLike
 from hwsim.numerics.formats import TypeLike
-from hwsim.warpgroup import copies
 from hwsim.warpgroup.fragmented import FragmentedArray
-from hwsim.warpgroup.mbarrier import THE_PROGRAM, MBarrier
+from hwsim.warpgroup.mbarrier import MBarrier
 from hwsim.warpgroup.shared import SharedMemory
 from hwsim.warpgroup.tensormap import TensorMap
+from hwsim.warpgroup.tracking import Queue
 from hwsim.warpgroup.usage import Use, now
 from hwsim.warpgroup.wgmma import Source, Wgmma
 
@@ -96,10 +106,9 @@ class Warpgroup:
         uses += [(a, use)] if isinstance(a, FragmentedArray) else []
         for fragment, each in uses:
             fragment.usage.check(each, self._fenced_at)
-        self.smem.ordering.perform(self._wgmmas.next_access(use.place, np.concatenate(wgmma.reads), THE_PROGRAM))
+        self._wgmmas.issue(use.place, np.concatenate(wgmma.reads))
         for fragment, each in uses:
             fragment.usage.hold(each)
-        self._wgmmas.issued += 1
         acc.take_over(d)
 
     def fence(self) -> None:
@@ -108,7 +117,7 @@ class Warpgroup:
 
     def fence_proxy_async(self) -> None:
         """`fence.proxy.async`: orders earlier stores to shared memory before later wgmmas and bulk stores."""
-        self.smem.ordering.fence_proxy(THE_PROGRAM)
+        self.smem.ordering.fence_proxy()
 
     def commit(self) -> None:
         """`wgmma.commit_group`: puts all uncommitted wgmmas in a new group, which counts even if empty."""
@@ -116,7 +125,7 @@ class Warpgroup:
 
     def wait(self, pending: int = 0) -> None:
         """`wgmma.wait_group`: completes all committed groups but the newest `pending`."""
-        self._wgmmas.wait(THE_PROGRAM, check_int("pending", pending, 0))
+        self._wgmmas.wait(check_int("pending", pending, 0))
 
     def mbarrier(self, count: int = 1, *, name: str = "the mbarrier") -> MBarrier:
         """`mbarrier.init`, for `count` arrivals a phase. It takes up no shared memory here."""
@@ -135,12 +144,12 @@ class Warpgroup:
     def bulk_load(self, address: int, array: ArrayLike, barrier: MBarrier) -> None:
         """`cp.async.bulk`: all of `array`, to `address`."""
         data = bytes_of(array, "array")
-        self._load("the bulk load", copies.contiguous(self.smem, address, data.size), data, barrier)
+        self._load("the bulk load", self._contiguous(address, data.size), data, barrier)
 
     def bulk_store(self, array: ArrayLike, address: int) -> None:
         """`cp.async.bulk`: from `address` to all of `array`, in a bulk group."""
         target = Memory.over(array, writable=True)
-        target.write(0, self._store("the bulk store", copies.contiguous(self.smem, address, target.size)))
+        target.write(0, self._store("the bulk store", self._contiguous(address, target.size)))
 
     def bulk_commit(self) -> None:
         """`cp.async.bulk.commit_group`."""
@@ -148,14 +157,13 @@ class Warpgroup:
 
     def bulk_wait(self, pending: int = 0) -> None:
         """`cp.async.bulk.wait_group`."""
-        self._bulk.wait(THE_PROGRAM, check_int("pending", pending, 0))
+        self._bulk.wait(check_int("pending", pending, 0))
 
     def cp_async(self, address: int, array: ArrayLike) -> None:
         """As many `cp.async` as bring all of `array` to `address`."""
         data, place = bytes_of(array, "array"), f"the cp.async at {calling_place()}"
-        words = copies.contiguous(self.smem, address, data.size, 4)
-        self.smem.ordering.perform(self._cp_async.next_access(place, words, THE_PROGRAM, 4, writes=True))
-        self._cp_async.issued += 1
+        words = self._contiguous(address, data.size, 4)
+        self._cp_async.issue(place, words, 4)
         self.smem.put(words, 4, data)
 
     def cp_async_commit(self) -> None:
@@ -164,15 +172,24 @@ class Warpgroup:
 
     def cp_async_wait(self, pending: int = 0) -> None:
         """`cp.async.wait_group`."""
-        self._cp_async.wait(THE_PROGRAM, check_int("pending", pending, 0))
+        self._cp_async.wait(check_int("pending", pending, 0))
 
     def _load(self, what: str, chunks: Array, data: Array, barrier: MBarrier) -> None:
         if check_type("barrier", barrier, MBarrier, "wg.mbarrier()").ordering is not self.smem.ordering:
             raise InvalidInput("barrier belongs to another shared memory. Make it with this warpgroup's mbarrier().")
-        copies.bulk_load(self.smem, f"{what} at {calling_place()}", THE_PROGRAM, chunks, data, barrier)
+        barrier.track_copy(f"{what} at {calling_place()}", chunks)
+        self.smem.put(chunks, CHUNK, data)
 
     def _store(self, what: str, chunks: Array) -> Array:
-        return copies.bulk_store(self.smem, f"{what} at {calling_place()}", THE_PROGRAM, chunks, self._bulk)
+        self._bulk.issue(f"{what} at {calling_place()}", chunks)
+        return self.smem.cells(CHUNK).take(chunks // CHUNK, axis=0).ravel()
+
+    def _contiguous(self, address: int, size: int, unit: int = CHUNK) -> Array:
+        """The address of each `unit` of a copy that has no tensor map."""
+        if check_int("address", address) % unit or size % unit or not size:
+            raise Fault(f"A copy of {size} bytes at {address:#x} is misaligned. Make both multiples of {unit}.")
+        self.smem.check_range("A copy", address, address + size)
+        return np.arange(address, address + size, unit)
 
 
 def _tensor_map(given: TensorMap) -> TensorMap:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hwsim.errors import calling_place
 from hwsim.memory.findings import Findings
-from hwsim.memory.ordering import Queue
+from hwsim.warpgroup.tracking import Queue
 
 now = count(1).__next__
 """Puts fences and accesses in order, whichever warpgroup they belong to."""
@@ -27,22 +27,23 @@ class Use(NamedTuple):
         return self.queue.completed < self.number
 
     def report(self, place: str, what: str) -> None:
-        self.findings.report(
-            "register-in-flight",
-            f"{place} uses {what}, which {self.place} may still hold as its {'accumulator' if self.shape else 'A'}. "
-            "Commit that, and cover it with wgmma.wait_group.",
-            place,
-            self.place,
-        )
+        message = in_flight_message(place, what, self.place, self.shape)
+        self.findings.report("register-in-flight", message, place, self.place)
 
 
-def report_missing_fence(findings: Findings, place: str, what: str, toucher: str) -> None:
-    findings.report(
-        "missing-wgmma-fence",
-        f"{place} uses {what}, which {toucher} accessed with no wgmma.fence since. Put one before the wgmma.",
-        place,
-        toucher,
+def in_flight_message(place: str, what: str, wgmma: str, shape: tuple[int, int, int] | None) -> str:
+    return (
+        f"{place} uses {what}, which {wgmma} may still hold as its {'accumulator' if shape else 'A'}. "
+        "Commit that, and cover it with wgmma.wait_group."
     )
+
+
+def missing_fence_message(place: str, what: str, toucher: str) -> str:
+    return f"{place} uses {what}, which {toucher} accessed with no wgmma.fence since. Put one before the wgmma."
+
+
+def _report_missing_fence(findings: Findings, place: str, what: str, toucher: str) -> None:
+    findings.report("missing-wgmma-fence", missing_fence_message(place, what, toucher), place, toucher)
 
 
 class Usage:
@@ -62,9 +63,9 @@ class Usage:
         if last and last.in_flight and (last.queue is not use.queue or bool(last.shape) != bool(use.shape)):
             last.report(use.place, what)
         if self._touched_at > fenced_at:
-            report_missing_fence(use.findings, use.place, what, self._toucher)
+            _report_missing_fence(use.findings, use.place, what, self._toucher)
         elif last and last.shape != use.shape and self._used_at > fenced_at:
-            report_missing_fence(use.findings, use.place, what, last.place)
+            _report_missing_fence(use.findings, use.place, what, last.place)
 
     def hold(self, use: Use) -> None:
         self._use, self._used_at = use, now()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 from hwsim.errors import (
     AssumedWarning,
@@ -16,9 +17,10 @@ from hwsim.errors import (
     check_type,
 )
 from hwsim.isa import Instruction
-from hwsim.memory.ordering import CHUNK
+from hwsim.memory.order.stamps import CHUNK
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray
-from hwsim.numerics.formats import F32, TF32, FloatFormat, Format
+from hwsim.numerics.formats import B1, F32, TF32, FloatFormat
+from hwsim.numerics.packing import unpack_codes
 from hwsim.warpgroup.descriptor import MAJORS, Descriptor, Major, operand_addresses
 from hwsim.warpgroup.fragmented import FragmentedArray
 from hwsim.warpgroup.shared import SharedMemory
@@ -53,10 +55,7 @@ class Wgmma:
         if not check_choice("scale_d", scale_d, (False, True)):
             c = BitArray.zeros(c.shape, c.format)
         a, b = (self._operand(*each) for each in zip("ab", sources, scales, transposes, strict=True))
-        selectors = (0, 1) if op.sparse and op.format("a").bits > 8 else (0,)
-        if check_choice("sp_sel", sp_sel, (0, 1, 2, 3)) not in selectors:
-            raise IllegalInstruction(f"{op} cannot take sp_sel={sp_sel}. Use {' or '.join(map(str, selectors))}.")
-        return op.execute(a, b, c, op.read_metadata(sp_meta, int(sp_sel)), engine)
+        return op.execute(a, b, c, op.read_metadata(sp_meta, check_selector(op, sp_sel)), engine)
 
     def _operand(self, name: str, source: Source, scale: int, transpose: bool | None) -> BitArray:
         if transpose is not None:
@@ -69,12 +68,7 @@ class Wgmma:
             raise IllegalInstruction("wgmma cannot transpose an A that is in registers. Leave trans_a out.")
         else:
             matrix = self._registers("a", source)
-
-        if check_choice(f"scale_{name}", scale, (1, -1)) == 1:
-            return matrix
-        if not isinstance(matrix.format, FloatFormat):
-            raise IllegalInstruction(f"{self.op} cannot negate {matrix.format} operands. Leave scale_{name} out.")
-        return matrix.with_codes(matrix.codes ^ matrix.format.sign_bit)
+        return negated(self.op, name, matrix, check_choice(f"scale_{name}", scale, (1, -1)))
 
     def _registers(self, name: str, fragment: FragmentedArray | BitArray) -> BitArray:
         if isinstance(fragment, BitArray):
@@ -116,27 +110,65 @@ class Wgmma:
                     f"trans_{name} makes wgmma read {operand} {major}-major, but its tile is {descriptor.major}-major.",
                 )
             )
-        rows, k = op.shape(name)[:: 1 if name == "a" else -1]
+        chunks, span, assumption = reading(op, name, descriptor, major)
         try:
-            addresses, chunks, assumption = _reading(descriptor, rows, k, format, major)
-            matrix = self.smem.gather_operand(addresses, format, operand)
+            self.smem.check_range(operand, *span)
         except Fault as fault:
             raise Fault(f"{op}, reading through {descriptor}: {fault} Check the start, LBO and SBO.") from None
         self.reads.append(chunks)
         if descriptor.origin is not None and descriptor.major == major:
             tile, *corner = descriptor.origin
-            if tile.format.bits == format.bits and (problem := tile.misreading(*corner, (rows, k))):
+            if tile.format.bits == format.bits and (problem := tile.misreading(*corner, _rows_and_k(op, name))):
                 self.remarks.append((LintWarning, f"{op} reads other bytes than the tile's for {operand}: {problem}"))
         if assumption:
             self.remarks.append((AssumedWarning, f"Reading {operand} through this descriptor assumes {assumption}."))
-        return matrix if name == "a" else matrix.with_codes(matrix.codes.T)
+        return from_chunks(op, name, major, self.smem.cells(CHUNK).take(chunks // CHUNK, axis=0))[0]
 
 
-@lru_cache(maxsize=256)
-def _reading(
-    descriptor: Descriptor, rows: int, k: int, format: Format, major: Major
-) -> tuple[Array, Array, str | None]:
-    """An operand's addresses, those of the whole chunks that it is made of, and what reading it assumes."""
+class Reading(NamedTuple):
+    """The addresses of the chunks that an operand is made of, their bounds, and what reading them assumes."""
+
+    chunks: Array
+    span: tuple[int, int]
+    assumption: str | None
+
+
+@lru_cache(maxsize=1024)
+def reading(op: Instruction, name: str, descriptor: Descriptor, major: Major) -> Reading:
+    (rows, k), format = _rows_and_k(op, name), op.format(name)
     addresses, per_chunk = operand_addresses(descriptor, rows, k, format, major), 8 * CHUNK // format.bits
-    chunks = addresses[:, ::per_chunk] if major == "K" else addresses[::per_chunk]
-    return addresses, chunks.flatten(), descriptor.assumption(rows, k, format, major)
+    chunks = (addresses[:, ::per_chunk] if major == "K" else addresses[::per_chunk]).flatten()
+    return Reading(
+        chunks, (int(chunks.min()), int(chunks.max()) + CHUNK), descriptor.assumption(rows, k, format, major)
+    )
+
+
+def from_chunks(op: Instruction, name: str, major: Major, chunks: Array) -> BitArray:
+    """Any number of A (m, k) or B (k, n), from the bytes of their chunks in the order of `reading`."""
+    (rows, k), format = _rows_and_k(op, name), op.format(name)
+    codes = unpack_codes(chunks, 1) if format is B1 else chunks.view(format.code_dtype)
+    if major == "K":
+        matrices = codes.reshape(-1, rows, k)
+        return BitArray(matrices if name == "a" else matrices.swapaxes(1, 2), format)
+    matrices = codes.reshape(-1, rows // codes.shape[1], k, codes.shape[1]).swapaxes(1, 2).reshape(-1, k, rows)
+    return BitArray(matrices.swapaxes(1, 2) if name == "a" else matrices, format)
+
+
+def negated(op: Instruction, name: str, matrix: BitArray, scale: int) -> BitArray:
+    """The operand times a `scale` of 1 or -1."""
+    if scale == 1:
+        return matrix
+    if not isinstance(matrix.format, FloatFormat):
+        raise IllegalInstruction(f"{op} cannot negate {matrix.format} operands. Leave scale_{name} out.")
+    return matrix.with_codes(matrix.codes ^ matrix.format.sign_bit)
+
+
+def check_selector(op: Instruction, sp_sel: int) -> int:
+    selectors = (0, 1) if op.sparse and op.format("a").bits > 8 else (0,)
+    if check_choice("sp_sel", sp_sel, (0, 1, 2, 3)) not in selectors:
+        raise IllegalInstruction(f"{op} cannot take sp_sel={sp_sel}. Use {' or '.join(map(str, selectors))}.")
+    return int(sp_sel)
+
+
+def _rows_and_k(op: Instruction, name: str) -> tuple[int, int]:
+    return op.shape("a") if name == "a" else (op.n, op.k)

@@ -1,37 +1,38 @@
-"""Happens-before between warps, from the PTX memory model."""
+"""Happens-before between threads, from the PTX memory model."""
 
 import numpy as np
 import pytest
 
-from hwsim import Hazard
-from hwsim.memory.findings import Findings
-from hwsim.memory.ordering import Ordering, Queue
+from hwsim.memory.order.clocks import Clocks, Role
+from hwsim.memory.order.shadow import Shadow
+from hwsim.memory.order.stamps import ASYNC_PROXY, Access, History, Kind, Scope, View
 
 
 def first_hazard(program):
-    """Steps are an action and a warp. "bar" is a barrier between warps 0 and 1, which warp 2 does not join."""
-    findings, at = Findings("error"), np.arange(16)
-    ordering = Ordering(16, ["warp 0", "warp 1", "warp 2"], findings)
-    queue = Queue(ordering, "wgmma", findings)
-    try:
-        for step in program.split():
-            action, warp = step[:-1], int(step[-1]) if step != "bar" else None
-            if step == "bar":
-                clocks = ordering.release(0), ordering.release(1)
-                ordering.acquire(0, clocks[1])
-                ordering.acquire(1, clocks[0])
-            elif action == "fence":
-                ordering.fence_proxy(warp)
-            elif action == "wait":
-                queue.commit()
-                queue.wait(warp, 0)
-            elif action == "wgmma":
-                ordering.perform(queue.next_access(step, at[:1], warp))
-                queue.issued += 1
-            else:
-                ordering.perform(ordering.ordinary(step, at, 1, warp, writes=action == "st"))
-    except Hazard as hazard:
-        return hazard.code
+    """Steps are an action and a thread. "bar" is a barrier between threads 0 and 1, which thread 2 does not join."""
+    history, pair = History(), np.arange(2)
+    clocks = Clocks(history, [Role.THREAD], [View.ORDERED, View.SHARED_FENCED], members=3)
+    shadow, queue = Shadow(16, history, Scope.CTA), np.array([clocks.table.add_agents(1)])
+    for step in program.split():
+        if step == "bar":
+            clocks.acquire(pair, clocks.release(pair, 0 * pair, 1).repeat(2))
+            continue
+        action, thread = step[:-1], np.array([int(step[-1])])
+        if action == "fence":
+            clocks.fence_proxy(thread, View.SHARED_FENCED)
+        elif action == "wait":
+            clocks.learn(thread, queue, np.array([history.now]))
+        else:
+            kind, author = Kind(step, writes=action == "st"), thread
+            if action == "wgmma":
+                kind, author = Kind(step, False, queue="wgmma", view=View.SHARED_FENCED), queue + ASYNC_PROXY
+            access = Access(kind, history.tick(kind), 0 * thread, 16, (0, 16), thread, author)
+            inspection = shadow.inspect(access, clocks)
+            for conflicts in inspection.conflicts:
+                if clocks.knows(access, conflicts.entry, conflicts.stamps, View.ORDERED, local=True).all():
+                    return "missing-proxy-fence"
+                return "overwritten-in-flight" if history.kind_of(conflicts.stamps[0]).queue else "race"
+            shadow.record(inspection)
     return None
 
 

@@ -28,9 +28,9 @@ def run(body, block=64, outside="", **options):
     return out[:block]
 
 
-def finding(body, block=64, outside=""):
+def finding(body, block=64, outside="", **options):
     try:
-        run(body, block, outside)
+        run(body, block, outside, **options)
     except hwsim.Hazard as hazard:
         return hazard.code
     return None

@@ -87,7 +87,6 @@ def test_ordinary_cuda_equals_the_same_program_in_python():
     [
         ("triton_gemm_bf16", "cp.async.wait_group", 0, "read-before-wait"),
         ("triton_gemm_bf16", "bar.sync", 0, "read-before-wait"),
-        ("triton_gemm_bf16", "fence.proxy", 0, "missing-proxy-fence"),
         ("triton_gemm_bf16", "wgmma.fence", 0, "missing-wgmma-fence"),
         ("triton_gemm_bf16", "wgmma.commit_group", 0, "overwritten-in-flight"),
         ("triton_gemm_bf16", "wgmma.wait_group", 0, "overwritten-in-flight"),
@@ -120,6 +119,14 @@ def test_removing_what_is_needed_is_caught(name, opcode, which, code):
     with pytest.raises(hwsim.Hazard, match=r"line \d+") as caught:
         replace(job, source=job.source[: match.start()] + instead + job.source[match.end() :]).launch()
     assert caught.value.code == code
+
+
+def test_no_proxy_fence_after_cp_async_is_a_note():
+    job = KERNELS["triton_gemm_bf16"].job
+    unfenced = replace(job, source=re.sub(r"fence.proxy[^;]*;", "", job.source))
+    assert {note.code for note in unfenced.launch()[1].notes} == {"missing-proxy-fence"}
+    with pytest.raises(hwsim.Hazard, match="missing-proxy-fence"):
+        unfenced.launch(checks="strict")
 
 
 def test_warn_collects_and_goes_on():

@@ -96,9 +96,9 @@ def test_errors(body, error, message):
 
 def test_all_that_is_unsupported_is_reported_at_once():
     lines = [
-        "barrier.cluster.arrive;",
+        "alloca.u64 u, 8;",
         "tcgen05.fence::after_thread_sync;",
-        "mov.u32 x, %cluster_ctarank;",
+        "mov.u32 x, %gridid;",
         "tanh.approx.f32 x, t;",
     ]
     with pytest.raises(hwsim.Unsupported) as caught:

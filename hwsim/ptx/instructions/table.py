@@ -11,14 +11,14 @@ from functools import lru_cache
 
 from hwsim.errors import IllegalInstruction, Unsupported
 from hwsim.numerics.lanewise.table import mnemonics, opcodes, operation_of
-from hwsim.ptx.program import Run
-from hwsim.ptx.site import Site
+from hwsim.ptx.checks.observer import Run
+from hwsim.ptx.instructions.lanewise import lanewise
+from hwsim.ptx.link.site import Site
 
 Decoder = Callable[[Site], Run]
 PATTERNS: dict[str, Decoder] = {}
 
 _UNMODELLED = {
-    "clusters are": "mapa getctarank clusterlaunchcontrol multimem",
     "tcgen05 is": "tcgen05",
     "textures and surfaces are": "tex tld4 txq istypep suld sust sured suq",
     "video instructions are": " ".join(
@@ -26,7 +26,7 @@ _UNMODELLED = {
         for name in ("add", "sub", "absdiff", "min", "max", "avrg", "set", "shl", "shr", "mad")
         for width in ("", "2", "4")
     ),
-    "it is": "alloca stacksave stackrestore fns discard",
+    "it is": "alloca stacksave stackrestore fns discard clusterlaunchcontrol multimem",
 }
 
 
@@ -56,8 +56,6 @@ def decode(site: Site) -> Run:
 def _decoder_of(opcode: str) -> Decoder:
     mnemonic, complaints = opcode.partition(".")[0], []
     if mnemonic in mnemonics():
-        from hwsim.ptx.instructions.lanewise import lanewise
-
         return lanewise
     for pattern, decoder in PATTERNS.items():
         starts, *groups = pattern.split()
@@ -70,10 +68,7 @@ def _decoder_of(opcode: str) -> Decoder:
     if complaints:
         *_, stray, lacking = min(complaints)
         if stray:
-            cause = (
-                "clusters are" if "cluster" in opcode and "cluster" in stray[0] else f"it is, with .{stray[0][:40]},"
-            )
-            raise Unsupported(f"{cause} not modelled")
+            raise Unsupported(f"it is, with .{stray[0][:40]}, not modelled")
         raise IllegalInstruction(f"it needs .{lacking[0].replace('|', ' or .')}")
     for cause, names in _UNMODELLED.items():
         if mnemonic in names.split():
@@ -89,8 +84,9 @@ def _fit(words: list[str], groups: list[str]) -> tuple[list[str], list[str]]:
         return [], []
     unused, stray = list(groups), []
     for word in words:
-        if group := next((group for group in unused if word in group.strip("[]").split("|")), None):
-            unused.remove(group)
+        fitting = [group for group in unused if word in group.strip("[]").split("|")]
+        if fitting:
+            unused.remove(fitting[0])
         else:
             stray.append(word)
     return stray, [group for group in unused if not group.startswith("[")]

@@ -1,0 +1,62 @@
+"""What the PTX manual forbids, but is only a note unless the checks are strict."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+
+class Demotion(Enum):
+    """Each has its reason, and the source for that."""
+
+    UNUSED = (
+        "the value that was read reaches no result",
+        "Followed through the registers. Marlin's last prefetch and Triton's replica threads read so",
+    )
+    LOCKSTEP = (
+        "the lanes of that warp ran together, so they need no bar.warp.sync in practice",
+        "A warp issues one instruction for all its converged lanes. CUTLASS lets one lane release a stage for all",
+    )
+    EQUAL_STORES = ("both store the same bits", "Triton lets every replica of a value store it")
+    REPLICAS = (
+        "one Triton instruction stores a replicated value, whose copies differ only by rounding",
+        "Triton's reductions, where warps that hold the same elements contract them differently",
+    )
+    WEAK_HAND_BACK = (
+        "it was done before a relaxed or .cta-scope signal that this thread has seen",
+        "CUTLASS releases a stage to another CTA so. 4.5 billion hand-offs on a GB300 all held (meta-pytorch/ptxv)",
+    )
+    MIXED_SIZES = ("both are strong, though of different sizes", "PTX manual, 8.7.2: atomics stay atomic")
+    CP_ASYNC_UNFENCED = (
+        "no failure is known without a proxy fence after cp.async",
+        "Triton before 3.8 has none in any pipelined matmul",
+    )
+    LOAD_COMPLETE = (
+        "the load was complete before its buffer was released",
+        "Using a register waits for its load. CUTLASS relies on that",
+    )
+    STORE_REPLACED = (
+        "the copy only replaces what was stored before a barrier",
+        "Triton reuses its epilogue's buffer so",
+    )
+    PADDING = (
+        "the unwritten bytes are only copied, with written ones, as padding is",
+        "C++ lets a struct be copied whole",
+    )
+    MOVED_PAST_FENCE = (
+        "the fence is there, and ptxas orders what a compiler has moved past it",
+        "nvcc and LLVM do not know that wgmma.fence concerns registers",
+    )
+    MOVED_BEFORE_WAIT = (
+        "the wait is there, and ptxas orders what a compiler has put before it",
+        "Triton's f16 accumulators and max_num_imprecise_acc",
+    )
+    LATE_ARRIVAL = (
+        "a later arrival from the same CTA is waited for",
+        "FlashAttention 4. Arrivals kept their order in 401,200 trials on a GB300 (meta-pytorch/ptxv)",
+    )
+
+    def __init__(self, reason: str, source: str) -> None:
+        self.reason, self.source = reason, source
+
+    def added_to(self, message: str) -> str:
+        return f"{message} Only strict checks raise this, as long as {self.reason}."

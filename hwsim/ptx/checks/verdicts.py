@@ -1,0 +1,231 @@
+"""From accesses that the manual leaves unordered to a finding: an error, a note, or a value to keep an eye on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from hwsim.memory.order import wording
+from hwsim.memory.order.clocks import Role
+from hwsim.memory.order.shadow import Conflicts, Shadow
+from hwsim.memory.order.stamps import AGENT_MASK, ASYNC_PROXY, Access, Scope, View
+from hwsim.numerics.arrays import Array
+from hwsim.numerics.grouping import distinct
+from hwsim.ptx.checks.agents import Agents, Use
+from hwsim.ptx.checks.attempts import Attempt, Poison, RunAgain
+from hwsim.ptx.checks.demotions import Demotion
+from hwsim.ptx.checks.origins import Doubt, Origin
+from hwsim.ptx.machine.regions import Located
+from hwsim.ptx.machine.wave import Wave
+
+Excuse = tuple[Demotion, Callable[[Conflicts], Array]]
+"""A demotion, and the test of which conflicts it holds for."""
+
+
+@dataclass
+class Trial:
+    """The conflicts of one access, which stores `data` if it writes."""
+
+    wave: Wave[Any]
+    attempt: Attempt
+    agents: Agents
+    shadow: Shadow
+    access: Access
+    at: Located
+    data: Array | None
+
+    @property
+    def later(self) -> Use:
+        return cast(Use, self.access.kind)
+
+    def judge(self, conflicts: Conflicts) -> list[Doubt]:
+        """Gives the bytes read that are in doubt."""
+        history, doubts = self.attempt.history, []
+        times = conflicts.stamps >> history.time_shift
+        times_by_use: dict[Use, list[int]] = {}
+        for time in times[distinct(times)[0]].tolist():
+            times_by_use.setdefault(cast(Use, history.kinds[time]), []).append(time)
+        for earlier, its_times in times_by_use.items():
+            doubts += self._judge_pair(earlier, conflicts.where(np.isin(times, its_times)))
+        return doubts
+
+    def _judge_pair(self, earlier: Use, conflicts: Conflicts) -> list[Doubt]:
+        """First see in what sense they are ordered after all, and then whether a proxy fence lies between."""
+        doubts = []
+        needs_fence = self.later.view is not View.ORDERED and not conflicts.stamps[0] & ASYNC_PROXY
+        if needs_fence:
+            unfenced, conflicts = _parted(conflicts, self._knows(conflicts, View.ORDERED))
+            doubts += self._judge_unfenced(earlier, unfenced)
+        if self.attempt.has_skipped_flags and conflicts.entry.size and self.attempt.findings.checks == "strict":
+            self._follow_every_flag()
+        for demotion, holds in self._excuses(earlier):
+            if not conflicts.entry.size:
+                break
+            excused, conflicts = _parted(conflicts, holds(conflicts))
+            self._note(demotion, earlier, excused, is_ordered=False)
+            if needs_fence and demotion in (Demotion.LOCKSTEP, Demotion.WEAK_HAND_BACK):
+                doubts += self._judge_unfenced(earlier, excused)
+        return doubts + self._convict(earlier, conflicts, is_ordered=False)
+
+    def _judge_unfenced(self, earlier: Use, conflicts: Conflicts) -> list[Doubt]:
+        if not conflicts.entry.size:
+            return []
+        if earlier.queue == "cp.async":
+            self._note(Demotion.CP_ASYNC_UNFENCED, earlier, conflicts, is_ordered=True)
+        elif earlier.writes and self.later.writes:
+            self._note(Demotion.STORE_REPLACED, earlier, conflicts, is_ordered=True)
+        elif not earlier.writes and (not earlier.fills_registers or self.wave.setup.flow.is_settled(earlier.step)):
+            self._note(Demotion.LOAD_COMPLETE, earlier, conflicts, is_ordered=True)
+        else:
+            excused, conflicts = _parted(conflicts, self._knows_in_lockstep(conflicts, self.later.view))
+            self._note(Demotion.LOCKSTEP, earlier, excused, is_ordered=True)
+            return self._convict(earlier, conflicts, is_ordered=True)
+        return []
+
+    def _excuses(self, earlier: Use) -> list[Excuse]:
+        later = self.later
+        excuses: list[Excuse] = []
+        if earlier.writes and later.writes and not earlier.scope and not later.scope and self.data is not None:
+            excuses.append((Demotion.EQUAL_STORES, lambda conflicts: self._stores_the_same(earlier, conflicts)))
+        elif earlier.writes and not later.writes and not earlier.queue:
+            excuses.append(
+                (Demotion.EQUAL_STORES, lambda conflicts: self.shadow.wrote_the_same(self.access, conflicts))
+            )
+        if earlier.queue == "cp.async":
+            excuses.append((Demotion.LOCKSTEP, self._was_awaited_by_own_warp))
+        elif not earlier.queue:
+            excuses.append((Demotion.LOCKSTEP, lambda conflicts: self._knows_in_lockstep(conflicts, View.ORDERED)))
+        if self.shadow.is_local and (not earlier.writes or earlier.is_on_mbarrier or earlier.queue == "mbarrier"):
+            excuses.append((Demotion.WEAK_HAND_BACK, self._was_executed_before))
+        if min(earlier.scope, later.scope) is Scope.GPU and not earlier.is_on_mbarrier and not later.is_on_mbarrier:
+            excuses.append((Demotion.MIXED_SIZES, lambda conflicts: np.ones(conflicts.entry.size, bool)))
+        return excuses
+
+    def _convict(self, earlier: Use, conflicts: Conflicts, *, is_ordered: bool) -> list[Doubt]:
+        """A read that fills registers gets the benefit of the doubt until its value is used."""
+        if not conflicts.entry.size:
+            return []
+        if self.attempt.has_skipped_flags:
+            self._follow_every_flag()
+        (code, cause), places = self._words(earlier, conflicts, is_ordered), (self.later.place, earlier.place)
+        origin = Origin(code, places, self._message(earlier, conflicts, cause))
+        if not self.later.fills_registers and not earlier.fills_registers:
+            self.attempt.findings.report(code, origin.story, *places)
+            return []
+        self._note(Demotion.UNUSED, earlier, conflicts, is_ordered=is_ordered)
+        if self.later.fills_registers:
+            classes = (
+                self.shadow.classes(self.access, self.agents.clocks) if earlier.scope else np.arange(self.at.ids.size)
+            )
+            hit = bytes_hit(self.access, classes, classes[conflicts.entry], conflicts.offsets, conflicts.width)
+            return [Doubt(hit, origin)]
+        if self.attempt.focus.poison is None:
+            times, authors = np.divmod(conflicts.stamps, 1 << self.attempt.history.time_shift)
+            for time in np.unique(times).tolist():
+                poison = Poison(authors[times == time], conflicts.offsets[times == time], conflicts.width, origin)
+                self.attempt.suspects.setdefault(time, []).append(poison)
+        return []
+
+    def _follow_every_flag(self) -> None:
+        self.attempt.focus.every_flag = True
+        raise RunAgain
+
+    def _knows(self, conflicts: Conflicts, view: View) -> Array:
+        return self.agents.clocks.knows(
+            self.access, conflicts.entry, conflicts.stamps, view, local=self.shadow.is_local
+        )
+
+    def _knows_in_lockstep(self, conflicts: Conflicts, view: View) -> Array:
+        clocks, is_local = self.agents.clocks, self.shadow.is_local
+        return clocks.knows_in_lockstep(self.access, conflicts.entry, conflicts.stamps, view, local=is_local)
+
+    def _was_executed_before(self, conflicts: Conflicts) -> Array:
+        return np.asarray(self._knows(conflicts, View.EXECUTED) | self._knows_in_lockstep(conflicts, View.EXECUTED))
+
+    def _was_awaited_by_own_warp(self, conflicts: Conflicts) -> Array:
+        clocks, history = self.agents.clocks, self.attempt.history
+        threads, clusters = self.access.threads[conflicts.entry], history.clusters_of(conflicts.stamps)
+        copiers = (clusters - clocks.first_cluster) * clocks.members + (conflicts.stamps & AGENT_MASK) % clocks.members
+        completed = clocks.present.own.get((View.ORDERED, Role.CP_ASYNC))
+        if completed is None or self.access.rows is not None:
+            return np.zeros(threads.size, bool)
+        has_waited = completed.take(copiers, mode="clip") >= conflicts.stamps >> history.time_shift
+        return np.asarray(has_waited & (copiers >> 5 == threads >> 5))
+
+    def _stores_the_same(self, earlier: Use, conflicts: Conflicts) -> Array:
+        assert self.data is not None
+        if conflicts.partners is not None:
+            return np.asarray((self.data[conflicts.entry] == self.data[conflicts.partners]).all(axis=1))
+        if earlier.queue:  # a missing wait is no less missing if the data repeats
+            return np.zeros(conflicts.entry.size, bool)
+        offsets = conflicts.offsets[:, None] + np.arange(conflicts.width)
+        stored = self.data[conflicts.entry[:, None], offsets & self.at.width - 1]
+        return np.asarray((self.at.region.bytes[offsets] == stored).all(axis=1))
+
+    def _note(self, demotion: Demotion, earlier: Use, conflicts: Conflicts, *, is_ordered: bool) -> None:
+        if not conflicts.entry.size:
+            return
+        code, _ = (wording.unfenced if is_ordered else wording.unordered)(earlier, self.later)
+
+        def message() -> str:
+            return demotion.added_to(self._message(earlier, conflicts, self._words(earlier, conflicts, is_ordered)[1]))
+
+        self.attempt.findings.note(code, message, self.later.place, earlier.place)
+
+    def _words(self, earlier: Use, conflicts: Conflicts, is_ordered: bool) -> tuple[str, str]:
+        if is_ordered:
+            return wording.unfenced(earlier, self.later)
+        if earlier.queue:
+            code, cause = wording.unordered(earlier, self.later)
+            return code, f"{cause}, before a barrier if another thread waits"
+        return wording.unordered(earlier, self.later, self._cure(earlier, conflicts))
+
+    def _cure(self, earlier: Use, conflicts: Conflicts) -> str:
+        (agent, cta), (other, other_cta) = self._parties(conflicts)
+        if earlier.scope and self.later.scope:
+            return "Give both one size, and a scope that holds both threads"
+        if conflicts.partners is not None:
+            return "Give each thread its own address, or use an atomic"
+        if self._knows(conflicts.where(np.array([0])), View.EXECUTED)[0]:
+            return "The signal between them orders nothing: it needs a release and an acquire whose scope holds both"
+        if cta != other_cta:
+            barrier = "barrier.cluster" if self.shadow.is_local else "a grid barrier, atomics"
+            return f"Use {barrier}, or a release and an acquire whose scope holds both CTAs"
+        is_one_warp = agent.partition(",")[2] == other.partition(",")[2]
+        return "Put bar.warp.sync there" if is_one_warp else "Put one there"
+
+    def _parties(self, conflicts: Conflicts) -> tuple[tuple[str, str], tuple[str, str]]:
+        """The later agent and the earlier one of the first conflict, each with its CTA."""
+        index = conflicts.entry[:1]
+        issuer = (
+            self.access.authors[index]
+            if self.later.queue == "wgmma"
+            else self.agents.threads(self.at.ids[index], Role.THREAD)
+        )
+        return self.agents.describe(int(issuer[0])), self.agents.describe(int(conflicts.stamps[0]))
+
+    def _message(self, earlier: Use, conflicts: Conflicts, cause: str) -> str:
+        (agent, cta), (other, other_cta) = self._parties(conflicts)
+        region, offset = self.at.region, int(conflicts.offsets[0])
+        if region.space == "global":
+            where = f"offset {offset - region.start} of {region.name}"
+        else:
+            owner = self.wave.name_of(offset // region.pitch)
+            where = f"shared memory at {offset % region.pitch:#x}" + ("" if owner == cta else f" in {owner}")
+        other += "" if other_cta == cta else f" of {other_cta}"
+        verb = "writes" if self.later.writes else "reads"
+        return f"{cta}: {self.later.place} ({agent}) {verb} {where}, which {earlier.place} ({other}) {cause}."
+
+
+def bytes_hit(access: Access, groups: Array, hit_groups: Array, offsets: Array, width: int) -> Array:
+    """As [entry, byte], the parts of an access at these offsets, for the entries in the group that goes with each."""
+    _, numbers = distinct(np.concatenate([groups, hit_groups]))
+    pieces = (access.offsets[:, None] + np.arange(0, access.width, width)) << 24 | numbers[: groups.size, None]
+    return np.isin(pieces, offsets << 24 | numbers[groups.size :]).repeat(width, axis=1)
+
+
+def _parted(conflicts: Conflicts, flags: Array) -> tuple[Conflicts, Conflicts]:
+    return conflicts.where(flags), conflicts.where(~flags)

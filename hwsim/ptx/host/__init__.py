@@ -1,0 +1,1 @@
+"""What a caller touches: devices, modules, kernels and their arguments."""

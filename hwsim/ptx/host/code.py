@@ -1,0 +1,127 @@
+"""A module's text, parsed and linked, and the memory of its variables."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from hwsim.errors import IllegalInstruction, InvalidInput, either, unknown_name
+from hwsim.files import MAX_TEXT, decoded, read_text
+from hwsim.isa.chips import CHIPS, TARGETS, Chip, chip_of, target_of
+from hwsim.numerics.arrays import Array
+from hwsim.ptx.host.allocations import global_region
+from hwsim.ptx.instructions import decode
+from hwsim.ptx.link.addresses import REGION_SHIFT, WINDOWS
+from hwsim.ptx.link.flow import Flow
+from hwsim.ptx.link.linker import Linker
+from hwsim.ptx.link.program import Program, Variable
+from hwsim.ptx.link.scopes import Scope
+from hwsim.ptx.link.variables import LIMITS, ModuleVariables
+from hwsim.ptx.machine.regions import Region
+from hwsim.ptx.syntax.parser import parse
+
+Text = str | bytes | os.PathLike[str]
+"""PTX, or the path of a file that holds it."""
+
+
+class Code:
+    """An entry is linked when it is first asked for. `new_region` numbers the global variables."""
+
+    def __init__(self, source: Text, new_region: Callable[[], int]) -> None:
+        self.text = _text_of(source)
+        self._tree = tree = parse(self.text)
+        self.entries = {name: each for name, each in tree.functions.items() if each.is_entry and each.body}
+        is_old = tree.target[:-1] in ("sm_2", "sm_3", "sm_5", "sm_6")
+        self.target = TARGETS["sm_70"] if is_old else target_of(tree.target)
+        self.variables = ModuleVariables(new_region)
+        self._linked: dict[tuple[str, Chip], tuple[Program, Flow]] = {}
+
+    @property
+    def nearest_chip(self) -> Chip:
+        """The latest that is no later than the target."""
+        return max((chip for chip in CHIPS.values() if chip.number <= self.target.number), key=lambda chip: chip.number)
+
+    def chip(self, arch: str | None) -> Chip:
+        target, chip = self.target, chip_of(arch or str(self.target))
+        if chip.number < target.number or (target.suffix and chip.number != target.number):
+            raise IllegalInstruction(f"PTX for {target} does not run on {chip}. Leave arch out, or compile for it.")
+        return chip
+
+    def linked(self, entry: str, chip: Chip) -> tuple[Program, Flow]:
+        if (entry, chip) not in self._linked:
+            program = Linker(self._tree, self.variables, chip, self.target, decode).link(self.entries[entry])
+            self._linked[entry, chip] = program, Flow(program)
+        return self._linked[entry, chip]
+
+    @property
+    def symbols(self) -> list[str]:
+        return [each.name for each in self._tree.variables if each.space in ("global", "const")]
+
+    def variable(self, name: str) -> Variable:
+        scope = Scope(Program(), self.variables)
+        for declaration in self._tree.variables:
+            scope.declare(declaration)
+        variable = scope.find(only_match("variable", name, self.symbols))
+        assert isinstance(variable, Variable)
+        return variable
+
+
+class Symbols:
+    """The bytes of a module's variables. Its global ones go into `regions`, as they come to be named."""
+
+    def __init__(self, code: Code, regions: dict[int, Region]) -> None:
+        self._variables, self._regions = code.variables, regions
+        self.bytes: dict[Variable, Array] = {}
+        self.unset_constants: list[Variable] = []
+        self.constants = Region("const memory", "const", WINDOWS["const"], np.zeros(LIMITS["const"], np.uint8), 0, 0)
+        self.constants.is_writable = False
+
+    def update(self) -> None:
+        for variable in [each for each in self._variables.placed.values() if each not in self.bytes]:
+            if variable.space == "global":
+                data = np.zeros(variable.size, np.uint8)
+                self._regions[variable.address >> REGION_SHIFT] = global_region(variable.name, variable.address, data)
+            else:
+                data = self.constants.bytes[variable.address : variable.address + variable.size]
+                self.constants.end = self._variables.constant_bytes
+                if not variable.initial:
+                    self.unset_constants.append(variable)
+            data[: len(variable.initial)] = np.frombuffer(variable.initial, np.uint8)
+            self.bytes[variable] = data
+
+    def hand_out(self, variable: Variable) -> Array:
+        self.update()
+        self.unset_constants = [each for each in self.unset_constants if each is not variable]
+        return self.bytes[variable]
+
+
+def only_match(what: str, part: str, names: Iterable[str]) -> str:
+    """The name itself; or else the one C++ name that mangles it, or the one that has it as a part."""
+    names = list(names)
+    if not names:
+        raise InvalidInput(f"The PTX has no {what}.")
+    if isinstance(part, str):
+        mangled = [name for name in names if name.startswith("_Z") and f"{len(part)}{part}" in name]
+        matches = [name for name in names if name == part] or mangled or [name for name in names if part in name]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise InvalidInput(f"{part!r:.80} is part of several names. Pass more of {either(matches)}.")
+    raise unknown_name(what, part, names)
+
+
+def _text_of(source: Text) -> str:
+    is_path = isinstance(source, str) and len(source) < 4096 and not any(x in source for x in ("\n", "{", ".target "))
+    if isinstance(source, os.PathLike) or is_path:
+        source = read_text(Path(os.fsdecode(source)))
+    if not isinstance(source, str | bytes):
+        raise InvalidInput(f"The source is a {type(source).__name__}. Pass PTX text, or the path of a .ptx file.")
+    if len(source) > MAX_TEXT:
+        raise InvalidInput(f"The PTX is over the limit of {MAX_TEXT >> 20} MB. Compile one kernel on its own.")
+    text = source if isinstance(source, str) else decoded(source)
+    if text.startswith("\x7fELF"):
+        raise InvalidInput("This is a cubin or an executable. Pass PTX, from nvcc -ptx or cuobjdump -ptx.")
+    return text

@@ -1,0 +1,117 @@
+"""`Device` and `Module`: memory and variables that outlive a launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hwsim.errors import InvalidInput, check_int, check_type
+from hwsim.isa.chips import DEFAULT_ARCH, Chip, chip_of
+from hwsim.memory.space import flat_span
+from hwsim.numerics.arrays import Array, ArrayLike
+from hwsim.numerics.formats import TypeLike, format_of
+from hwsim.ptx.host.allocations import Allocations, LaunchRegions, View
+from hwsim.ptx.host.code import Code, Symbols, Text, only_match
+from hwsim.ptx.host.kernel import Kernel
+from hwsim.ptx.machine.regions import Region
+from hwsim.ptx.machine.residency import multiprocessors_of
+from hwsim.warpgroup import TensorMap, map_encoding
+
+_MOST_SMS = 1 << 16
+
+
+class Device:
+    """One chip, with one address space. `sms` decides how many CTAs it holds at once; by default, the chip's own count.
+
+    An array's whole storage becomes global memory when the device first sees it, and stays so until it is freed.
+    """
+
+    def __init__(self, arch: str = DEFAULT_ARCH, sms: int | None = None) -> None:
+        chip = chip_of(arch)
+        self.arch = chip.name
+        self.sms = multiprocessors_of(chip).sms if sms is None else check_int("sms", sms, 1, _MOST_SMS)
+        self._allocations = Allocations()
+
+    def load(self, source: Text) -> Module:
+        """From PTX text, or from the file that holds it."""
+        return Module(_OnDevice(self, self._allocations, source))
+
+    def address_of(self, array: ArrayLike) -> int:
+        """The pointer that a kernel gets for this array, to put in a table or a struct."""
+        try:
+            return self._allocations.address_of(View.of("the array", array))
+        except InvalidInput as error:
+            raise InvalidInput(f"The array has no address: {error}") from None
+
+    def encode(self, tensor_map: TensorMap) -> bytes:
+        """The 128 bytes that `cuTensorMapEncodeTiled` would give."""
+        check_type("tensor_map", tensor_map, TensorMap, "hwsim.TensorMap(array, box)")
+        return map_encoding.encode(tensor_map.tiling, self.address_of(flat_span(tensor_map.array)))
+
+    def free(self, array: ArrayLike) -> None:
+        """Let go of the array's storage. A kernel that still uses a pointer to it faults."""
+        self._allocations.free(View.of("the array", array))
+
+    def __repr__(self) -> str:
+        return f"<Device {self.arch} with {self.sms} SMs>"
+
+
+class Module:
+    """PTX on a device. `module[name]` is a `Kernel`, where any unique part of a mangled name will do."""
+
+    def __init__(self, home: _OnDevice) -> None:
+        self._home = home
+
+    def __getitem__(self, name: str) -> Kernel:
+        return Kernel(self._home, only_match("entry", name, self._home.code.entries))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._home.code.entries)
+
+    def symbol(self, name: str, dtype: TypeLike = "u8") -> Array:
+        """A writable view of a `__device__` or `__constant__` variable."""
+        format, variable = format_of(dtype), self._home.code.variable(name)
+        if format.bits < 8 or variable.size % format.dtype.itemsize:
+            raise InvalidInput(f"{variable.name} has {variable.size} bytes, which are no whole number of {format}.")
+        return self._home.symbols.hand_out(variable).view(format.dtype)
+
+    def __repr__(self) -> str:
+        return f"<Module of {len(self._home.code.entries)} kernels on {self._home.device}>"
+
+
+class _OnDevice:
+    def __init__(self, device: Device, allocations: Allocations, source: Text) -> None:
+        self.device, self._allocations, self.code = device, allocations, Code(source, allocations.new_region_number)
+        self._chip, self.symbols = self.code.chip(device.arch), Symbols(self.code, allocations.regions)
+
+    def chip(self, arch: str | None) -> Chip:
+        if arch is not None and chip_of(arch) != self._chip:
+            raise InvalidInput(f"arch is {arch}, but the kernel is on a device of {self._chip}. Leave arch out.")
+        return self._chip
+
+    def sms(self, chip: Chip) -> int:
+        return self.device.sms
+
+    def memory(self) -> tuple[dict[int, Region], Symbols]:
+        return self._allocations.regions, self.symbols
+
+    def addresses_of(self, views: Sequence[View], scratch: LaunchRegions) -> list[int]:
+        return [self._allocations.address_of(view) for view in views]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy is on a new device, with the variables' present values. The arrays stay behind."""
+        symbols, values = self.symbols, {}
+        for variable, data in symbols.bytes.items():
+            is_as_declared = variable.initial and data.tobytes() == variable.initial.ljust(data.size, b"\0")
+            if variable.name in self.code.symbols and not is_as_declared and variable not in symbols.unset_constants:
+                values[variable.name] = data.tobytes()
+        return _restored, (self.device.arch, self.device.sms, self.code.text, values)
+
+
+def _restored(arch: str, sms: int, text: str, values: dict[str, bytes]) -> _OnDevice:
+    module = Device(arch, sms).load(text)
+    for name, data in values.items():
+        module.symbol(name)[:] = np.frombuffer(data, np.uint8)
+    return module._home

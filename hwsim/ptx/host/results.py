@@ -1,0 +1,49 @@
+"""What a launch gives back, and where it can be stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hwsim.errors import Hazard
+from hwsim.memory import Memory
+from hwsim.numerics.arrays import Array
+from hwsim.ptx.checks.banks import BankUse
+from hwsim.ptx.link.special import Triple
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Where to stop: before `line`, the `hit`-th time that threads of the CTA come to it."""
+
+    line: int
+    cta: int | Sequence[int] = 0
+    hit: int = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Snapshot:
+    """`threads` are about to run `line`. Each of `registers` has the bits of every thread in the CTA."""
+
+    line: int
+    cta: Triple
+    threads: Array
+    registers: dict[str, Array]
+    shared: Memory
+
+    def __repr__(self) -> str:
+        return f"<Snapshot before line {self.line} in CTA {self.cta}: {len(self.registers)} registers, {self.shared}>"
+
+
+@dataclass
+class Launch:
+    """What a launch found. The kernel's results are in the arrays that it was passed.
+
+    `findings` are the errors that `checks="warn"` let pass, and `notes` what only `checks="strict"` would raise.
+    """
+
+    findings: list[Hazard] = field(default_factory=list)
+    steps: int = 0
+    banks: dict[int, BankUse] = field(default_factory=dict)
+    stopped: Snapshot | None = None
+    notes: list[Hazard] = field(default_factory=list)

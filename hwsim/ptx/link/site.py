@@ -1,0 +1,209 @@
+"""`Site`: one statement as an instruction's decoder sees it, with its operands checked and bound to registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import SimpleNamespace
+
+import numpy as np
+
+from hwsim.errors import IllegalInstruction, InvalidInput, Unsupported
+from hwsim.isa.chips import TARGETS, Chip, Target
+from hwsim.numerics.arrays import Array
+from hwsim.numerics.lanewise.table import dtype_of
+from hwsim.ptx.link.program import Effect, Meeting, Pointer, Position, Program, Register, Source, Step, Variable
+from hwsim.ptx.link.scopes import FUNCTION
+from hwsim.ptx.link.special import SPECIAL_REGISTERS, UNMODELLED_REGISTERS
+from hwsim.ptx.link.variables import literal_code
+from hwsim.ptx.syntax.tokens import Real
+from hwsim.ptx.syntax.tree import Address, Group, Name, Operand
+
+SPACE_WORDS = "global|local|const|param|param::entry|param::func|shared|shared::cta|shared::cluster"
+SINK = Name("_")
+_VARIABLE_SPACES = {"cluster": ("shared",), "param": ("param", "local")}  # a call's parameters are local
+
+
+class Site:
+    """What it hands out is noted in `step`, for the checks that every instruction shares."""
+
+    def __init__(self, step: Step, given: tuple[Operand, ...], presets: Presets, chip: Chip, target: Target) -> None:
+        self.step, self.given, self.chip, self.target = step, given, chip, target
+        self.program, self._presets = presets.program, presets
+        self.words = step.opcode.split(".")
+
+    def __contains__(self, word: str) -> bool:
+        return word in self.words
+
+    def choice(self, options: str, default: str = "") -> str:
+        """Which of the words "a|b|c" the opcode has."""
+        return next((word for word in self.words if word in options.split("|")), default)
+
+    @property
+    def space(self) -> str:
+        word = self.choice(SPACE_WORDS)
+        return "cluster" if word == "shared::cluster" else word.partition("::")[0]
+
+    @property
+    def vector_length(self) -> int:
+        return int(self.choice("v2|v4|v8", "v1")[1])
+
+    def operands(self, schema: str = "", **is_present: bool) -> SimpleNamespace:
+        """The operands by name. One that is absent is None.
+
+        With the schema "d a [count] policy", `count` may be left out, and `policy=False` says that this form of the
+        instruction has no such operand.
+        """
+        words = [word for word in schema.split() if is_present.get(word, True)]
+        optional = [word for word in words if word.startswith("[")]
+        left_out = len(words) - len(self.given)
+        if not 0 <= left_out <= len(optional):
+            wanted = f"the operands {', '.join(words)}" if words else "no operands"
+            raise InvalidInput(f"it takes {wanted}, but has {len(self.given)}")
+        names = [word.strip("[]") for word in words if word not in optional[len(optional) - left_out :]]
+        absent = dict.fromkeys(word.strip("[]") for word in schema.split())
+        return SimpleNamespace(**absent | dict(zip(names, self.given, strict=True)))
+
+    def data(self, operand: Operand, bits: int, *, wider: bool = False) -> Source:
+        """A value that flows into the result. With `wider`, a wider register gives its low bits."""
+        self.step.data.append(self.source(operand, bits, wider=wider))
+        return self.step.data[-1]
+
+    def control(self, operand: Operand, bits: int = 32) -> Source:
+        """A value that decides what happens."""
+        self.step.controls.append(self.source(operand, bits))
+        return self.step.controls[-1]
+
+    def result(self, operand: Operand, bits: int, *, wider: bool = False) -> Register:
+        if not isinstance(operand, Name) or operand.negated or operand.offset:
+            raise InvalidInput("a destination must be a register")
+        register = self._presets.scratch("_", bits) if operand == SINK else self.symbol(operand)
+        if not isinstance(register, Register):
+            raise InvalidInput(f"{operand.text} is not a register, so it cannot be a destination")
+        _check_width(register, bits, wider)
+        self.step.writes.append(register)
+        return register
+
+    def result_pair(self, operand: Operand, bits: int) -> tuple[Register, Register]:
+        """`d|p`, where the predicate may be left out."""
+        first, second = items_of(operand, "|") or (operand, SINK)
+        return self.result(first, bits), self.result(second, 1)
+
+    def carry_in(self) -> Source:
+        self.step.data.append(Source(self._presets.scratch("the carry flag", 1)))
+        return self.step.data[-1]
+
+    def carry_out(self) -> Register:
+        self.step.writes.append(self._presets.scratch("the carry flag", 1))
+        return self.step.writes[-1]
+
+    def aligned_over(self, threads: int) -> None:
+        """A whole warp (32) or warpgroup (128) must execute it together."""
+        self.step.meeting = Meeting(threads, is_aligned=True, needs_exited=True)
+        if threads > 32:
+            self.step.effects |= Effect.USES_WARPGROUP
+
+    def require(self, name: str) -> None:
+        """Refuse an earlier target. With a suffix, it takes one that has the same."""
+        needed = TARGETS[name]
+        is_too_early = self.target.number < needed.number or (needed.suffix and not self.target.suffix)
+        if is_too_early or (self.words[0] == "wgmma" and self.target != needed):
+            raise IllegalInstruction(f"it needs .target {name}, not {self.target}")
+
+    def elements(self, operand: Operand, count: int | None = None) -> tuple[Operand, ...]:
+        """The parts of a vector. A lone operand is a vector of one."""
+        items = operand.items if isinstance(operand, Group) and operand.kind == "{" else (operand,)
+        vector = self.step.scope.find(operand.text) if isinstance(operand, Name) else None
+        if type(vector) is tuple:
+            items = tuple(Name(f"{operand.text}.{part}") for part in "xyzw"[: len(vector)])  # type: ignore[union-attr]
+        if count not in (None, len(items)):
+            raise InvalidInput(f"a vector has {len(items)} elements, but must have {count}")
+        return items
+
+    def literal(self, operand: Operand, low: int = 0, high: int = 2**32 - 1) -> int:
+        if not isinstance(operand, int) or not low <= operand <= high:
+            raise InvalidInput(f"it needs a literal from {low} to {high}, not {getattr(operand, 'text', operand)}")
+        return operand
+
+    def pointer(self, operand: Operand, space: str | None = None) -> Pointer:
+        """By default, into the space that the opcode names."""
+        if not isinstance(operand, Address):
+            raise InvalidInput("an address must stand in brackets, as in [%rd1+16]")
+        space, base = self.space if space is None else space, operand.base
+        if isinstance(base, int):
+            return Pointer(space, self.control(base, 64), 0)
+        symbol = self.symbol(base)
+        if isinstance(symbol, Variable):
+            if space and symbol.space not in _VARIABLE_SPACES.get(space, (space,)):
+                raise InvalidInput(f"{symbol.name} is in .{symbol.space}, not in .{space}")
+            return Pointer(symbol.space, self.control(Name(base.text), 64), base.offset % 2**64)
+        is_short = isinstance(symbol, Register) and symbol.bits == 32 and space not in ("", "global")
+        bits = 32 if is_short else 64
+        return Pointer(space, self.control(Name(base.text), bits), base.offset % (1 << bits))
+
+    def label(self, operand: Operand) -> Position:
+        position = self.symbol(operand) if isinstance(operand, Name) else None
+        if not isinstance(position, Position):
+            raise InvalidInput("its target must be a label")
+        return position
+
+    def symbol(self, name: Name) -> object:
+        symbol = self.step.scope.find(name.text)
+        if symbol is FUNCTION:
+            raise Unsupported("function pointers are not modelled")
+        if symbol is not None:
+            return symbol
+        if name.text.startswith(UNMODELLED_REGISTERS):
+            raise Unsupported(f"{name.text} is not modelled")
+        raise InvalidInput(f"{name.text[:80]} is not declared here")
+
+    def source(self, operand: Operand, bits: int, *, wider: bool = False) -> Source:
+        if isinstance(operand, int | Real):
+            return Source(self._presets.holding(literal_code(operand, bits), bits))
+        if not isinstance(operand, Name):
+            raise InvalidInput("a source must be a register or a number here")
+        if operand.text in SPECIAL_REGISTERS and (bits == 1) == (operand.text == "%is_explicit_cluster"):
+            symbol: object = self._presets.holding(operand.text, bits)
+        else:
+            symbol = self.symbol(operand)
+        if isinstance(symbol, Variable) and bits >= 32:
+            return Source(self._presets.holding((symbol, operand.offset), bits))
+        if not isinstance(symbol, Register) or (operand.negated and bits > 1):
+            raise InvalidInput(f"{'!' if operand.negated else ''}{operand.text} cannot be a {bits}-bit source")
+        _check_width(symbol, bits, wider)
+        if symbol.bits != bits or operand.offset:
+            return Source(symbol, _narrowing(operand.offset, bits))
+        return Source(symbol, np.logical_not if operand.negated else None)
+
+
+class Presets:
+    """One register for each distinct literal, special register and address."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._known: dict[object, Register] = {}
+
+    def holding(self, value: int | str | tuple[Variable, int], bits: int) -> Register:
+        register = self.scratch(value, bits)
+        self.program.presets[register] = value
+        return register
+
+    def scratch(self, purpose: object, bits: int) -> Register:
+        if (purpose, bits) not in self._known:
+            name = purpose[0].name if isinstance(purpose, tuple) else str(purpose)
+            self._known[purpose, bits] = self.program.new_register(bits, name)
+        return self._known[purpose, bits]
+
+
+def items_of(operand: Operand, kind: str) -> tuple[Operand, ...] | None:
+    """What it holds, if it is a group of this kind."""
+    return operand.items if isinstance(operand, Group) and operand.kind == kind else None
+
+
+def _narrowing(offset: int, bits: int) -> Callable[[Array], Array]:
+    return lambda values: (values + offset % (1 << bits) if offset else values).astype(dtype_of(bits))
+
+
+def _check_width(register: Register, bits: int, wider: bool) -> None:
+    if register.bits != bits and not (wider and register.bits > bits > 1):
+        has, needs = ("a predicate" if n == 1 else f"{n} bits wide" for n in (register.bits, bits))
+        raise InvalidInput(f"{register.name} is {has}, but must be {needs}")

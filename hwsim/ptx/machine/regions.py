@@ -1,0 +1,106 @@
+"""Stretches of memory that a kernel can address, and accesses to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hwsim.errors import InvalidInput
+from hwsim.numerics.arrays import Array
+from hwsim.ptx.machine.threads import Threads
+
+WIDEST_ACCESS = 32
+_PAGE_SHIFT = 12
+
+
+@dataclass(eq=False)
+class Region:
+    """`bytes[0]` is at the generic address `base`, and offsets from `start` up to `end` are valid.
+
+    Shared memory has that many for each CTA, and local memory for each thread, `pitch` apart.
+    """
+
+    name: str
+    space: str
+    base: int
+    bytes: Array
+    start: int
+    end: int
+    pitch: int = 0
+    is_writable: bool = True
+    before_use: Callable[[], None] | None = None
+    """Brings it up to date, if some writes to it have been put off."""
+    _cells: dict[int, Array] = field(default_factory=dict)
+
+    def cells(self, width: int) -> Array:
+        """The bytes as items of `width`, which NumPy moves much faster than rows of bytes."""
+        if width not in self._cells:
+            dtype = np.dtype(f"u{width}" if width <= 8 else f"V{width}")
+            self._cells[width] = self.bytes[: self.bytes.size - self.bytes.size % width].view(dtype)
+        return self._cells[width]
+
+    def check_writable(self) -> None:
+        if not self.is_writable:
+            raise InvalidInput(f"it writes to {self.name}, which is read-only. Pass a writable array.")
+
+
+class Located(NamedTuple):
+    """`width` bytes at each of `offsets` into a region's bytes. `span` bounds them, each within its own CTA or thread.
+
+    `ids` has the thread of each, which is one of `threads`. `part` picks these out of all the addresses that were
+    asked for. It is `remote` if any is in another CTA's shared memory.
+    """
+
+    region: Region
+    threads: Threads
+    ids: Array
+    offsets: Array
+    width: int
+    span: tuple[int, int]
+    part: slice | Array = slice(None)
+    remote: bool = False
+
+    @property
+    def cell_numbers(self) -> Array:
+        """Into the region's cells of this width."""
+        return self.offsets >> self.width.bit_length() - 1
+
+    def read(self) -> Array:
+        """As uint8 [entry, byte]."""
+        return self.region.cells(self.width).take(self.cell_numbers).view(np.uint8).reshape(-1, self.width)
+
+    def write(self, data: Array) -> None:
+        cells = self.region.cells(self.width)
+        cells[self.cell_numbers] = data.reshape(-1).view(cells.dtype)
+
+
+class Undo:
+    """The pages of global memory as they were before a launch wrote to them, so that it can be run again."""
+
+    def __init__(self) -> None:
+        self._is_saved: dict[Region, Array] = {}
+        self._saved: list[tuple[Region, slice, Any]] = []
+
+    def save(self, at: Located) -> None:
+        region = at.region
+        if region not in self._is_saved:
+            self._is_saved[region] = np.zeros((region.end >> _PAGE_SHIFT) + 1, bool)
+        first, end = at.span[0] >> _PAGE_SHIFT, (at.span[1] - 1 >> _PAGE_SHIFT) + 1
+        is_saved = self._is_saved[region][first:end]
+        if np.count_nonzero(is_saved) == is_saved.size:
+            return
+        is_new = np.zeros(is_saved.size + 2, bool)  # with an unused page on either side
+        is_new[(at.offsets >> _PAGE_SHIFT) - (first - 1)] = True
+        is_new[1:-1] &= ~is_saved
+        is_saved |= is_new[1:-1]
+        edges = (is_new[1:] != is_new[:-1]).nonzero()[0] + first << _PAGE_SHIFT
+        for start, stop in edges.reshape(-1, 2).tolist():
+            run = slice(max(start, region.start), stop)
+            self._saved.append((region, run, region.bytes[run].copy()))
+
+    def restore(self) -> None:
+        for region, run, data in self._saved:
+            region.bytes[run] = data

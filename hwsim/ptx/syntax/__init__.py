@@ -1,0 +1,1 @@
+"""PTX text as tokens, and as a tree."""
