@@ -1,6 +1,7 @@
 """`python -m conformance.compilers [NAME...]` compiles conformance/kernels with Triton and nvcc. It needs no GPU.
 
-It writes each kernel's PTX, and launches.json, which says how to run them without either compiler.
+It writes each kernel's PTX, and launches.json, which says how to run them without either compiler. The CuTe and
+CUTLASS kernels take their headers from `pip install --no-deps nvidia-cutlass==4.2.0.0`.
 """
 
 from __future__ import annotations
@@ -10,7 +11,9 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +22,7 @@ import numpy as np
 
 from hwsim.numerics import format_of
 from hwsim.numerics.arrays import Array
-from hwsim.ptx.triton_launch import TritonCall, compile_triton
+from hwsim.ptx.host.triton_launch import TritonCall, compile_triton
 from hwsim.warpgroup import TensorMap
 
 FOLDER = Path(__file__).parent / "kernels"
@@ -37,12 +40,17 @@ def with_triton(name: str, grid: tuple[int, ...], *args: Any, **keywords: Any) -
     return compile_triton(getattr(triton_kernels, name), grid, *args, ptx_version=87, **keywords)
 
 
-def with_nvcc(name: str, grid: tuple[int, ...], block: int, shared: int, *args: Any) -> TritonCall:
-    command = ["nvcc", "-std=c++17", "-O3", "--expt-relaxed-constexpr", "-arch=sm_90a", "-ptx", f"{name}.cu"]
-    if name == "cute_gemm":
+def nvcc(name: str, *options: str) -> None:
+    """Without NDEBUG, each assertion would put its file's absolute path into the PTX."""
+    command = ["nvcc", "-std=c++17", "-O3", "-DNDEBUG", "--expt-relaxed-constexpr", "-arch=sm_90a", f"{name}.cu"]
+    if name.startswith(("cute", "cutlass")):
         headers = importlib.metadata.distribution("nvidia-cutlass").locate_file("cutlass_library/source/include")
         command.append(f"-I{headers}")
-    subprocess.run(command, cwd=FOLDER, check=True)
+    subprocess.run([*command, *options], cwd=FOLDER, check=True)
+
+
+def with_nvcc(name: str, grid: tuple[int, ...], block: int, shared: int, *args: Any) -> TritonCall:
+    nvcc(name, "-ptx")
     return TritonCall((FOLDER / f"{name}.ptx").read_text(), grid, block, shared, list(args))
 
 
@@ -101,6 +109,43 @@ def scalar() -> Compiled:
     return with_nvcc("scalar", (2,), 96, 0, *named.values(), 150), named
 
 
+def multicast_gemm() -> Compiled:
+    """Four clusters, whose shape the kernel states itself. Five K steps pass through two stages."""
+    named = arrays(**{"a": ((256, 320), "bf16"), "b.T": ((128, 320), "bf16"), "d": ((256, 128), "f32")})
+    half_tiles = TensorMap(named["a"], (32, 64), 128), TensorMap(named["b.T"], (16, 64), 128)
+    return with_nvcc("multicast_gemm", (4, 4), 160, 0, *half_tiles, named["d"], 128, 320), named
+
+
+def stream_k_gemm() -> Compiled:
+    """Seven CTAs share four tiles of ten steps each, so a tile has two or three contributors."""
+    named = arrays(a=((64, 160), "f16"), b=((160, 64), "f16"), d=((64, 64), "f32"))
+    named |= arrays(partials=((7, 32, 32), "f32"), flags=(7, "s32"))
+    return with_nvcc("stream_k_gemm", (7,), 128, 0, *named.values(), 64, 64, 160), named
+
+
+def cutlass_gemm() -> Compiled:
+    """CUTLASS's host code chooses the launch and fills the struct. The last tile along each axis is ragged."""
+    m, n, k = 200, 56, 328
+    named = arrays(**{"a": ((m, k), "f16"), "b.T": ((n, k), "f16"), "d": ((m, n), "f32")})
+    with tempfile.TemporaryDirectory() as folder:
+        host = f"{folder}/host"
+        nvcc("cutlass_gemm_host", "-o", host, "-Xcompiler=-ftrivial-auto-var-init=zero")  # no junk in the padding
+        plan = json.loads(subprocess.check_output([host, str(m), str(n), str(k)]))
+    params = {"struct": plan["struct"], "fields": plan["fields"]}
+    call = with_nvcc("cutlass_gemm", tuple(plan["grid"]), plan["block"], plan["shared"], params)
+    return replace(call, cluster=(2, 1, 1)), named
+
+
+def grid_scan() -> Compiled:
+    named = arrays(x=(320, "s32"), d=(320, "s32"), partials=(10, "s32"))
+    return replace(with_nvcc("grid_scan", (5,), 64, 0, *named.values()), cooperative=True), named
+
+
+def cluster_histogram() -> Compiled:
+    named = arrays(x=(512, "s32"), d=((512, 3), "s32"))
+    return replace(with_nvcc("cluster_histogram", (8,), 64, 0, *named.values()), cluster=(4, 1, 1)), named
+
+
 KERNELS: dict[str, Callable[[], Compiled]] = {
     "triton_gemm_bf16": partial(triton_gemm, "bf16", "", (144, 128, 272), (128, 128, 64), num_warps=8),
     "triton_gemm_bf16_64B": partial(triton_gemm, "bf16", "ab", (80, 48, 144), (64, 32, 32), num_stages=4),
@@ -114,6 +159,8 @@ KERNELS: dict[str, Callable[[], Compiled]] = {
         build.__name__: build for build in (triton_gemm_tma, triton_gemm_dequantising, triton_softmax, triton_attention)
     },
     **{build.__name__: build for build in (wmma_gemm, specialised_gemm, cute_gemm, scalar)},
+    "triton_gemm_two_ctas": partial(triton_gemm, "f16", "", (200, 128, 144), (128, 64, 32), num_ctas=2),
+    **{build.__name__: build for build in (multicast_gemm, stream_k_gemm, cutlass_gemm, grid_scan, cluster_histogram)},
 }
 
 
@@ -131,7 +178,11 @@ def described(call: TritonCall, named: dict[str, Array]) -> dict[str, Any]:
         return name_of(value) if isinstance(value, np.ndarray) else value
 
     types = {name: [format_of(array.dtype).name, *array.shape] for name, array in named.items()}
-    launch = {"grid": list(call.grid), "block": call.block, "shared": call.shared}
+    launch: dict[str, Any] = {"grid": list(call.grid), "block": call.block, "shared": call.shared}
+    if call.cluster:
+        launch["cluster"] = list(call.cluster)
+    if call.cooperative:
+        launch["cooperative"] = True
     return {**launch, "arrays": types, "args": list(map(argument, call.args))}
 
 

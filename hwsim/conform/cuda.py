@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from hwsim.conform.devices import NoHardware, Origin
-from hwsim.conform.job import Job, Outcome, mapped_view
+from hwsim.conform.job import MAP_BYTES, Job, Outcome, mapped_view
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import format_of
 
 _DATA_TYPES = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "f64": "FLOAT64", "tf32": "TFLOAT32"}
 _DATA_TYPES |= {"f32_ftz": "FLOAT32_FTZ", "tf32_ftz": "TFLOAT32_FTZ"}
-_MAP_BYTES = 128
 
 
 class DriverError(Exception):
@@ -74,8 +73,7 @@ class Gpu:
             self._call("cuFuncSetAttribute", function, opt_in, job.shared)
             values = [self._argument(given, job.arrays, pointers) for given in job.args]
             addresses = np.array([value.ctypes.data for value in values] or [0], np.uint64)
-            grid = [*job.grid, 1, 1][:3]
-            self._call("cuLaunchKernel", function, *grid, job.block, 1, 1, job.shared, 0, addresses.ctypes.data, 0)
+            self._call("cuLaunchKernelEx", self._configuration(job), function, addresses.ctypes.data, 0)
         except DriverError as error:
             return Outcome({}, "refused", str(error))
         try:
@@ -84,10 +82,38 @@ class Gpu:
             return Outcome({}, "fault", str(error))
         return Outcome({})
 
+    def _configuration(self, job: Job) -> Any:
+        driver, attributes = self._driver, []
+        if job.cluster:
+            cluster = driver.CUlaunchAttribute()
+            cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            shape = cluster.value.clusterDim
+            shape.x, shape.y, shape.z = _three_axes(job.cluster)
+            attributes.append(cluster)
+        if job.cooperative:
+            cooperative = driver.CUlaunchAttribute()
+            cooperative.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+            cooperative.value.cooperative = 1
+            attributes.append(cooperative)
+        config = driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = _three_axes(job.grid)
+        config.blockDimX, config.blockDimY, config.blockDimZ = job.block, 1, 1
+        config.sharedMemBytes, config.attrs, config.numAttrs = job.shared, attributes, len(attributes)
+        return config
+
     def _argument(self, given: Any, arrays: dict[str, Array], pointers: dict[str, Any]) -> Array:
         """The driver copies as many bytes as the parameter has, so eight little-endian ones suit every integer."""
         if not isinstance(given, dict):
             return np.array([(int(pointers[given]) if isinstance(given, str) else given or 0) % 2**64], np.uint64)
+        if "struct" not in given:
+            return self._tensor_map(given, arrays, pointers)
+        struct = np.frombuffer(bytearray.fromhex(given["struct"]), np.uint8)
+        for offset, field in given["fields"]:
+            data = self._argument(field, arrays, pointers).view(np.uint8)
+            struct[offset : offset + data.size] = data
+        return struct
+
+    def _tensor_map(self, given: dict[str, Any], arrays: dict[str, Array], pointers: dict[str, Any]) -> Array:
         driver, array = self._driver, mapped_view(given, arrays)
         type = given.get("dtype") or format_of(array.dtype).name
         swizzle, interleave = (f"{given[key]}B" if given.get(key) else "NONE" for key in ("swizzle", "interleave"))
@@ -109,10 +135,14 @@ class Gpu:
             driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
             getattr(driver.CUtensorMapFloatOOBfill, f"CU_TENSOR_MAP_FLOAT_OOB_FILL_{fill}"),
         )
-        return np.frombuffer(ctypes.string_at(encoded.getPtr(), _MAP_BYTES), np.uint8)
+        return np.frombuffer(ctypes.string_at(encoded.getPtr(), MAP_BYTES), np.uint8)
 
     def _call(self, name: str, *arguments: Any) -> Any:
         status, *results = getattr(self._driver, name)(*arguments)
         if status != self._driver.CUresult.CUDA_SUCCESS:
             raise DriverError(f"{name}: {status.name}")
         return results[0] if results else None
+
+
+def _three_axes(sizes: list[int]) -> list[int]:
+    return [*sizes, 1, 1][:3]

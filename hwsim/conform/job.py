@@ -15,6 +15,8 @@ from hwsim.errors import Fault, HwsimWarning, Unsupported
 from hwsim.numerics.arrays import Array
 from hwsim.warpgroup import TensorMap
 
+MAP_BYTES = 128
+_POINTER_BYTES = 8
 _FILTERS = threading.Lock()  # warning filters belong to the whole process
 
 
@@ -30,9 +32,16 @@ class Outcome(NamedTuple):
 class Job:
     """`source` is PTX, or for AMX a C program whose steps are in `args`.
 
-    An argument is an integer (for a float, its bits), None, the name of one of `arrays`, or a dict with that name as
-    "array" and the other arguments of `TensorMap`. `outputs` names the arrays to read back. `about` says what the job
-    is evidence for ("behaviours"), how to read it ("family", "opcode"), and whether its result is "undefined".
+    Arguments hold no addresses, so that they mean the same on every device:
+
+        a scalar        an integer; for a float, its bits
+        a pointer       the name of one of `arrays`, or None
+        a tensor map    {"array": such a name}, and the other arguments of `TensorMap`
+        a struct        {"struct": its bytes in hex, "fields": [[offset, an array's name or a tensor map], ...]}
+
+    `outputs` names the arrays to read back. `grid` counts CTAs, and `cluster` is by default the kernel's own. `about`
+    says what the job is evidence for ("behaviours"), how to read it ("family", "opcode"), and whether its result is
+    "undefined".
     """
 
     source: str
@@ -43,12 +52,17 @@ class Job:
     block: int = 32
     shared: int = 0
     about: dict[str, Any] = field(default_factory=dict)
+    cluster: list[int] | None = None
+    cooperative: bool = False
 
     def launch(self, arch: str | None = None, **options: Any) -> tuple[dict[str, Array], ptx.Launch]:
         """On the PTX runner, with copies of the arrays."""
         arrays = {name: array.copy() for name, array in self.arrays.items()}
 
         def argument(given: Any) -> Any:
+            if isinstance(given, dict) and "struct" in given:
+                fields = {offset: argument(value) for offset, value in given["fields"]}
+                return _with_fields(bytes.fromhex(given["struct"]), fields)
             if isinstance(given, dict):
                 if "interleave" in given:
                     raise Unsupported("Interleaved tensor maps are not modelled.")
@@ -60,6 +74,7 @@ class Job:
         for i, type in enumerate(list(kernel.parameters.values())[: len(args)]):
             if type in ("f32", "f64"):
                 args[i] = args[i].to_bytes(int(type[1:]) // 8, "little")
+        options = {"cluster": self.cluster, "cooperative": self.cooperative, **options}
         return arrays, kernel.launch(self.grid, self.block, self.shared, args, arch, **options)
 
     def simulate(self, arch: str, engine: str = "auto") -> Outcome:
@@ -73,6 +88,14 @@ class Job:
             except Fault as fault:
                 return Outcome({}, "fault", str(fault))
         return Outcome({name: arrays[name] for name in self.outputs})
+
+
+def _with_fields(struct: bytes, fields: dict[int, Any]) -> dict[int, Any]:
+    """A struct as `Kernel.launch` takes it: values by their offsets, where a later one overwrites an earlier one."""
+    if 0 not in fields:
+        return {0: struct, **fields}
+    end = MAP_BYTES if isinstance(fields[0], TensorMap) else _POINTER_BYTES
+    return {end: struct[end:], **fields}
 
 
 def mapped_view(tensor_map: dict[str, Any], arrays: dict[str, Array]) -> Array:

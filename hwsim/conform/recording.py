@@ -2,6 +2,8 @@
 
 It is a zip of `header.json`, `source`, and the raw little-endian bytes of `inputs/NAME` and `outputs/NAME`. A last
 member, `sha256`, is the digest of the others' names, sizes and bytes, in the order of their names.
+
+Format 2 added a job's `cluster`, `cooperative` and struct arguments. A job of format 1 has the defaults.
 """
 
 from __future__ import annotations
@@ -27,10 +29,10 @@ from hwsim.files import write_atomically
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import format_of
 
-FORMAT = 1
+FORMAT = 2
 SUFFIX = ".hwrec"
 MAX_BYTES = 256 << 20
-_JOB_FIELDS = ("args", "outputs", "grid", "block", "shared", "about")
+_JOB_FIELDS = ("args", "outputs", "grid", "block", "shared", "cluster", "cooperative", "about")
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,22 @@ static int encode(unsigned char *map, int type, int rank, uint16_t *data, uint64
              data[5], sizes[0], sizes[1], strides[0], box[0], box[1], steps[0], steps[1], interleave, swizzle, promotion, fill);
 }
 
-static int launch(void *f, int gx, int gy, int gz, int bx, int by, int bz, int shared, void *stream, void **args, void **extra) {
+struct attribute { int id, padding, value[16]; };
+struct config { int grid[3], block[3], shared; void *stream; struct attribute *attributes; int count; };
+
+// The kernel has either the arguments of a TMA probe, or one struct. STUB_STRUCT says that it is the latter.
+static int launch(struct config *c, void *f, void **args, void **extra) {
+  for (struct attribute *x = c->attributes; x < c->attributes + c->count; x++)
+    (void)SAY("launch attribute %d = %d %d %d", x->id, x->value[0], x->value[1], x->value[2]);
+  printf("launch %d %d %d, %d %d %d, %d, ", c->grid[0], c->grid[1], c->grid[2], c->block[0], c->block[1], c->block[2], c->shared);
+  if (getenv("STUB_STRUCT")) {
+    struct { uint32_t *out; unsigned char plain[56], map[128]; } *fields = args[0];
+    fields->out[1] = 77;
+    return SAY("plain %d..%d, map %d..%d", fields->plain[0], fields->plain[55], fields->map[0], fields->map[127]);
+  }
   unsigned char *map = args[3];
   (*(uint32_t **)args[2])[1] = 77;
-  return SAY("launch %d %d %d, %d %d %d, %d, map %d..%d", gx, gy, gz, bx, by, bz, shared, map[0], map[127]);
+  return SAY("map %d..%d", map[0], map[127]);
 }
 
 int cuGetProcAddress_v2(const char *symbol, void **found, int cuda, uint64_t flags, int *status) {
@@ -35,7 +47,7 @@ int cuGetProcAddress_v2(const char *symbol, void **found, int cuda, uint64_t fla
       {"cuDriverGetVersion", version}, {"cuDeviceGetAttribute", attribute}, {"cuDeviceGetName", name},
       {"cuMemAlloc", allocate}, {"cuMemcpyHtoD", copy}, {"cuMemcpyDtoH", copy}, {"cuModuleLoadData", load},
       {"cuModuleGetFunction", function}, {"cuFuncSetAttribute", set}, {"cuCtxSynchronize", synchronize},
-      {"cuTensorMapEncodeTiled", encode}, {"cuLaunchKernel", launch}};
+      {"cuTensorMapEncodeTiled", encode}, {"cuLaunchKernelEx", launch}};
   *found = nothing;
   for (size_t i = 0; i < sizeof table / sizeof *table; i++)
     if (!strcmp(symbol, table[i].symbol)) *found = table[i].code;

@@ -20,6 +20,7 @@ from hwsim import conform
 from hwsim.conform.isolation import Isolated
 from hwsim.conform.job import Outcome
 from hwsim.conform.probes import all_probes
+from hwsim.conform.recording import FORMAT
 from hwsim.conform.status import status
 from tests.support import REPOSITORY, cli, run_python
 
@@ -84,7 +85,7 @@ def test_a_mistake_planted_in_the_model_is_caught(file, right, wrong, shown, fol
         ("cut", "truncated"),
         ("data", "altered"),
         ("origin", "altered"),
-        ("format", "format 2"),
+        ("format", f"format {FORMAT + 1}"),
         ("none", "no recordings"),
     ],
 )
@@ -96,7 +97,7 @@ def test_a_damaged_recording_is_refused(change, message, folder, tmp_path):
         edits = {
             "data": (b"mma.sync", b"mma.synk"),
             "origin": (b"simulator", b"gpu"),
-            "format": (b'"format": 1', b'"format": 2'),
+            "format": (b'"format": %d' % FORMAT, b'"format": %d' % (FORMAT + 1)),
         }
         with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
             for name in old.namelist():
@@ -104,8 +105,9 @@ def test_a_damaged_recording_is_refused(change, message, folder, tmp_path):
     assert message in cli("conform", "replay", tmp_path, status=2)
 
 
-def test_a_file_of_format_1_still_opens():
-    (result,) = conform.replay(Path(__file__).with_name("simulated-format-1.hwrec"))
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+def test_a_file_of_each_format_still_opens(format):
+    (result,) = conform.replay(Path(__file__).with_name(f"simulated-format-{format}.hwrec"))
     assert (result.origin, result.cases, result.mismatches) == ("simulator", 32, 0)
 
 
@@ -161,21 +163,25 @@ def test_recording_survives_a_hang_a_crash_and_a_fault(tmp_path):
     }
 
 
-def test_the_driver_calls_through_the_real_bindings(tmp_path):
-    """The enums' numbers are those of the driver's reference."""
+@pytest.fixture
+def stub_environment(tmp_path):
     pytest.importorskip("cuda.bindings")
     stub = Path(__file__).with_name("stub_driver.c")
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", stub, "-o", tmp_path / "libcuda.so.1"], check=True
     )
+    return {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
+
+
+def test_the_driver_calls_through_the_real_bindings(stub_environment):
+    """The enums' numbers are those of the driver's reference."""
     program = """if True:
         from dataclasses import replace
         from hwsim.conform import cuda, probes
         job = probes.tma.box("load", box=[16, 32], swizzle=64, element_strides=[2, 1]).job
         outcome = (gpu := cuda.Gpu()).run(replace(job, shared=98304, grid=[3, 2]))
         print(*gpu.origin, outcome.ending, outcome.detail or outcome.outputs["complete"][:2])"""
-    environment = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
-    assert run_python(program, env=environment).splitlines() == [
+    assert run_python(program, env=stub_environment).splitlines() == [
         "load .version",
         "entry probe",
         "attribute 8 = 98304",
@@ -183,7 +189,23 @@ def test_the_driver_calls_through_the_real_bindings(tmp_path):
         "launch 3 2 1, 32 1 1, 98304, map 0..127",
         "gpu Stub sm_90 CUDA 13.0 ok [ 0 77]",
     ]
-    assert run_python(program, env={**environment, "STUB_FAULT": "1"}).endswith("CUDA_ERROR_MISALIGNED_ADDRESS")
+    assert run_python(program, env={**stub_environment, "STUB_FAULT": "1"}).endswith("CUDA_ERROR_MISALIGNED_ADDRESS")
+
+
+def test_the_driver_gets_clusters_cooperative_launches_and_structs(stub_environment):
+    program = """if True:
+        from dataclasses import replace
+        from hwsim.conform import cuda, probes
+        job = probes.tma.box("load", box=[16, 32]).job
+        struct = {"struct": bytes(range(192)).hex(), "fields": [[0, "complete"], [64, job.args[3]]]}
+        outcome = cuda.Gpu().run(replace(job, args=[struct], grid=[4, 3], shared=0, cluster=[2, 3], cooperative=True))
+        print(outcome.outputs["complete"][:2])"""
+    assert run_python(program, env={**stub_environment, "STUB_STRUCT": "1"}).splitlines()[-4:] == [
+        "launch attribute 4 = 2 3 1",
+        "launch attribute 2 = 1 0 0",
+        "launch 4 3 1, 32 1 1, 0, plain 8..63, map 0..127",
+        "[ 0 77]",
+    ]
 
 
 @dataclass(frozen=True)

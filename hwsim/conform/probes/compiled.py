@@ -20,7 +20,8 @@ from hwsim.numerics.formats import IntFormat, format_of
 
 FOLDER = Path(__file__).parents[3] / "conformance" / "kernels"
 """Where they are in a checkout."""
-_RESULTS = ("d", "roots", "histogram")
+_RESULTS = ("d", "roots", "histogram", "partials", "flags")
+"""The arrays that start as zeros, and are read back."""
 
 
 def probes(chip: Chip, folder: Path = FOLDER) -> Iterator[Probe]:
@@ -39,11 +40,13 @@ def _kernel(chip: Chip, name: str, source: str, launch: dict[str, Any]) -> Built
         values = rng.integers(low, high, shape) if isinstance(format, IntFormat) else rng.standard_normal(shape)
         arrays[key] = (np.zeros(shape) if key in _RESULTS else values).astype(format.dtype)
     outputs, about = [key for key in arrays if key in _RESULTS], {"behaviours": ["kernels/compiled"]}
-    job = Job(source, arrays, launch["args"], outputs, launch["grid"], launch["block"], launch["shared"], about)
+    settings = {key: value for key, value in launch.items() if key != "arrays"}
+    job = Job(source, arrays, outputs=outputs, about=about, **settings)
 
     def expected() -> dict[str, Array]:
         a, b = (arrays[x] if x in arrays else arrays[f"{x}.T"].T for x in "ab")
         unit = "wgmma" if "wgmma" in source else "wmma" if "wmma.mma" in source else "mma"
         return {"d": matmul(a, b, arch=chip.name, unit=unit, dtype="tf32" if a.dtype == np.float32 else None)}
 
-    return Built(job, expected if "b" in arrays or "b.T" in arrays else None)
+    is_gemm, splits_k = "b" in arrays or "b.T" in arrays, "partials" in arrays
+    return Built(job, expected if is_gemm and not splits_k else None)
