@@ -18,8 +18,8 @@ from hwsim.conform.status import recorded_entries
 from hwsim.evidence import Entry, Level
 from hwsim.isa import CHIPS, instruction, opcodes
 from hwsim.isa.arithmetic import datapath_of
-from hwsim.isa.operands import addressing_behaviour, layout_behaviour
-from hwsim.isa.selection import UNITS, dense_forms
+from hwsim.isa.nvidia import UNITS, dense_forms
+from hwsim.isa.operands import layout_behaviour
 from hwsim.warpgroup import Descriptor
 
 RECORDINGS = Path(__file__).parent / "recordings"
@@ -96,7 +96,7 @@ def _compared_amx() -> Iterator[Claim]:
 def _compared_layouts() -> Iterator[Claim]:
     for name, op, ours, theirs in vectors.fragment_tables():
         _require_none(not np.array_equal(ours, theirs), name)
-        yield layout_behaviour(op.form, op.chip), Entry(Level.PEER, _CUTE, theirs.size // 2)
+        yield op.behaviours.layouts, Entry(Level.PEER, _CUTE, theirs.size // 2)
     for case, table in vectors.smem_cases():
         for step in case["steps"]:
             shape = case["rows"], case["k"]
@@ -149,7 +149,7 @@ def _others() -> Iterator[Claim]:
     for chip in CHIPS.values():
         assumed += [datapath_of(form, chip).behaviour or "" for unit in UNITS for form in dense_forms(chip, unit)]
     for op in (instruction(opcode) for opcode in opcodes("sm_90", "wgmma") if "m64n8k" in opcode):
-        assumed += [op.datapath.behaviour or "", layout_behaviour(op.form, op.chip), addressing_behaviour(op.form)]
+        assumed += [op.datapath.behaviour or "", *op.behaviours]
     yield from ((name, Entry(Level.ASSUMED, "no source")) for name in assumed)
 
 

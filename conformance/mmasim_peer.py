@@ -14,8 +14,8 @@ import numpy as np
 from hwsim.isa import CHIPS
 from hwsim.isa.arithmetic import Datapath, datapath_of
 from hwsim.isa.chips import Chip
+from hwsim.isa.nvidia import dense_forms
 from hwsim.isa.opcode import Opcode
-from hwsim.isa.selection import dense_forms
 from hwsim.numerics.arrays import Array, as_bits
 from hwsim.testing.operands import hard_problem
 

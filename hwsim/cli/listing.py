@@ -8,9 +8,9 @@ import typer
 
 from hwsim.cli.output import Arch, Json, Table, report
 from hwsim.errors import check_choice
-from hwsim.isa.chips import CHIPS
-from hwsim.isa.legality import opcodes
-from hwsim.isa.selection import UNITS, dense_forms
+from hwsim.isa.chips import GPUS
+from hwsim.isa.selection import UNITS, gemm_forms
+from hwsim.isa.vendors import opcodes
 
 _KINDS = ("architectures", "instructions", "ptx")
 
@@ -38,10 +38,10 @@ def command(
         entries = [
             {
                 "arch": name,
-                "units": ", ".join(x for x in UNITS if any(dense_forms(chip, x))),
+                "units": ", ".join(x for x in UNITS if any(gemm_forms(chip, x))),
                 "also_known_as": ", ".join(chip.aliases),
             }
-            for name, chip in CHIPS.items()
+            for name, chip in GPUS.items()
         ] + [{"arch": "amx", "units": "tile", "also_known_as": ""}]
     elif kind == "instructions":
         entries = opcodes(arch)

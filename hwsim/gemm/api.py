@@ -30,6 +30,7 @@ def matmul(
     *,
     promote_every: int | None = None,
     split_k: int = 1,
+    split_tile: int | None = None,
     satfinite: bool = False,
     rule: Rule | None = None,
     k_step: int | None = None,
@@ -53,15 +54,16 @@ def matmul(
         threads: By default, one per available core. They never change a bit.
         promote_every: Restart the tensor core from zero after this much of K, and add each partial
             sum, to nearest even, to an f32 total that starts at `c`. The result is f32.
-        split_k: Cut K into this many slices of ceil(instructions / split_k) instructions. The first
+        split_k: Cut K into this many slices of ceil(tiles / split_k) tiles. The first
             starts from `c`. They are summed in order in f32 (s32 and f64 sums: in their own type).
+        split_tile: The K of one such tile; by default, that of one instruction. cuBLASLt's fp8 GEMMs use 128.
         satfinite: Clamp an integer sum after each instruction, where it would otherwise wrap.
         rule: An accumulation rule of your own, in place of `arch` and `unit`.
         k_step: For "amx": the K of each instruction, which changes the bits. By default a full tile's.
         emulate: "bf16x3", "bf16x6" or "3xtf32": multiply float32 operands as sums of narrower parts.
         progress: True for a bar on standard error, or a function of (done, total).
     """
-    options = Options(arch, unit, acc, promote_every, split_k, satfinite, rule, k_step)
+    options = Options(arch, unit, acc, promote_every, split_k, satfinite, rule, k_step, split_tile)
 
     def run(problem: Problem) -> BitArray:
         return tiling.run(problem, engine, threads, progress)
@@ -87,6 +89,7 @@ def explain(
     *,
     promote_every: int | None = None,
     split_k: int = 1,
+    split_tile: int | None = None,
     satfinite: bool = False,
     rule: Rule | None = None,
     k_step: int | None = None,
@@ -96,7 +99,9 @@ def explain(
     `a` is one row of A, `b` one column of B, and `c` one element. The rest is as for `matmul`. Print the
     result, or read its `steps`.
     """
-    problem = pose(a, b, c, dtype, Options(arch, unit, acc, promote_every, split_k, satfinite, rule, k_step))
+    problem = pose(
+        a, b, c, dtype, Options(arch, unit, acc, promote_every, split_k, satfinite, rule, k_step, split_tile)
+    )
     if problem.c.codes.size != 1:
         raise InvalidInput(
             f"explain follows one output, but these operands give shape {problem.result_shape}. "

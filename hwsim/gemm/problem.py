@@ -12,7 +12,7 @@ from hwsim.errors import InvalidInput, check_choice, check_int
 from hwsim.gemm.schedule import Schedule
 from hwsim.isa import Instruction, instruction
 from hwsim.isa.arithmetic import Datapath
-from hwsim.isa.chips import DEFAULT_ARCH, chip_of, is_amx
+from hwsim.isa.chips import DEFAULT_ARCH, gpu_of, is_amx
 from hwsim.isa.intel import amx_datapath
 from hwsim.isa.selection import UNITS, select
 from hwsim.numerics.arrays import ArrayLike, BitArray, as_bits, as_bits_of, batch_shape, exact_scalar, operand_dtypes
@@ -42,6 +42,7 @@ class Options(NamedTuple):
     satfinite: bool
     rule: Rule | None
     k_step: int | None
+    split_tile: int | None = None
 
 
 def pose(a: ArrayLike, b: ArrayLike, c: ArrayLike | None, dtype: TypeLike, options: Options) -> Problem:
@@ -62,7 +63,7 @@ def pose(a: ArrayLike, b: ArrayLike, c: ArrayLike | None, dtype: TypeLike, optio
     left = left[None] if left.codes.ndim == 1 else left
     right = right[:, None] if right.codes.ndim == 1 else right
     (m, k), n = left.shape[-2:], right.shape[-1]
-    schedule = _schedule(path, k, options.promote_every, options.split_k)
+    schedule = _schedule(path, k, options)
 
     if addend is None:
         addend = exact_scalar(0 if c is None else c, "c", schedule.c_format)
@@ -86,7 +87,7 @@ def _datapath(options: Options, a: Format, b: Format, acc: Format) -> Datapath:
         return amx_datapath(a, b, options.k_step)
     if options.k_step is not None:
         raise InvalidInput("k_step is for arch='amx'. On a GPU, pass the instruction with that K as unit.")
-    unit, chip, satfinite = options.unit, chip_of(options.arch), bool(options.satfinite)
+    unit, chip, satfinite = options.unit, gpu_of(options.arch), bool(options.satfinite)
     if options.rule is not None:
         return _own_datapath(options.rule, unit, satfinite, a, b)
     if isinstance(unit, Rule):
@@ -112,7 +113,7 @@ def _own_datapath(rule: Rule, unit: object, satfinite: bool, a: Format, b: Forma
 
 def _given_datapath(unit: str | Instruction, arch: str, satfinite: bool) -> Datapath:
     op = instruction(unit, arch) if isinstance(unit, str) else unit
-    if arch is not DEFAULT_ARCH and chip_of(arch) != op.chip:
+    if arch is not DEFAULT_ARCH and gpu_of(arch) != op.chip:
         raise InvalidInput(
             f"unit is an instruction of {op.arch}, but arch is {arch!r}. Leave arch out, or pass op.opcode."
         )
@@ -148,17 +149,12 @@ def _as_matrix(c: BitArray, matrix_axes: tuple[int, ...], m: int, n: int) -> Bit
     return c.with_codes(c.codes.reshape(*c.shape[:batch_axes], m, n))
 
 
-def _schedule(path: Datapath, k: int, promote_every: int | None, split_k: int) -> Schedule:
-    split_k = check_int("split_k", split_k, 1)
-    if promote_every is not None:
-        promote_every = check_int("promote_every", promote_every, 1)
-        if path.d in (F64, S32):
-            raise InvalidInput(f"promote_every adds to an f32 total, which would round {path.d} sums. Leave it out.")
-        if promote_every % path.k:
-            raise InvalidInput(
-                f"promote_every is {promote_every}, but {path.name} takes {path.k} of K at a time. "
-                f"Use a multiple of {path.k}."
-            )
+def _schedule(path: Datapath, k: int, options: Options) -> Schedule:
+    split_k = check_int("split_k", options.split_k, 1)
+    if options.promote_every is not None and path.d in (F64, S32):
+        raise InvalidInput(f"promote_every adds to an f32 total, which would round {path.d} sums. Leave it out.")
+    promote_every = _whole_instructions("promote_every", options.promote_every, path)
+    split_tile = _whole_instructions("split_tile", options.split_tile, path)
     if split_k > 1 and getattr(path.rule, "satfinite", False):
         raise InvalidInput("The sum of split_k's slices would wrap, and undo satfinite. Use one or the other.")
     if path.c != path.d and (not 0 < k <= path.k or promote_every or split_k > 1):
@@ -166,4 +162,16 @@ def _schedule(path: Datapath, k: int, promote_every: int | None, split_k: int) -
             f"{path.name} reads C as {path.c} and writes D as {path.d}, so it runs once and cannot be chained. "
             "Use a form with one accumulator type."
         )
-    return Schedule(path, k, promote_every, split_k)
+    return Schedule(path, k, promote_every, split_k, split_tile)
+
+
+def _whole_instructions(name: str, length: int | None, path: Datapath) -> int | None:
+    """A user's stretch of K, if there is one."""
+    if length is None:
+        return None
+    length = check_int(name, length, 1)
+    if length % path.k:
+        raise InvalidInput(
+            f"{name} is {length}, but {path.name} takes {path.k} of K at a time. Use a multiple of {path.k}."
+        )
+    return length

@@ -19,12 +19,14 @@ Fetch = Callable[[slice], tuple[BitArray, BitArray]]
 
 @dataclass(frozen=True)
 class Schedule:
-    """K is cut into `split_k` slices, and each of those into runs of `promote_every`."""
+    """K is cut into `split_k` slices of whole tiles, and each of those into runs of `promote_every`."""
 
     datapath: Datapath
     k: int
     promote_every: int | None
     split_k: int
+    split_tile: int | None = None
+    """The K of a tile. By default, that of one instruction."""
 
     @property
     def granule(self) -> int:
@@ -46,7 +48,8 @@ class Schedule:
     def repeating(self, times: int) -> Schedule:
         """The same order of additions, with `times` instructions in the place of each."""
         path = replace(self.datapath, k=self.datapath.k * times)
-        return Schedule(path, self.padded_k * times, self.promote_every and self.promote_every * times, self.split_k)
+        promote_every, split_tile = (length and length * times for length in (self.promote_every, self.split_tile))
+        return Schedule(path, self.padded_k * times, promote_every, self.split_k, split_tile)
 
     def run(
         self, fetch: Fetch, c: BitArray, engine: Engine, longest: int = 1 << 12, trace: Trace | None = None
@@ -74,7 +77,8 @@ class Schedule:
                 )
             return total
 
-        per_slice = max(1, -(-self.padded_k // (step * self.split_k))) * step
+        tile = self.split_tile or step
+        per_slice = max(1, -(-self.padded_k // (tile * self.split_k))) * tile
         first, *others = _cut(range(self.padded_k), per_slice) or [range(0)]
         total = one_slice(first, c)
         for ks in others:

@@ -1,4 +1,4 @@
-"""What each chip's matrix units compute: the table of accumulation rules.
+"""What NVIDIA's matrix units compute: the table of accumulation rules.
 
 The parameters are those of Khattak and Mikaitis ("Accurate Models of NVIDIA Tensor Cores") and of Xie
 et al. (MMA-Sim). How ptxas splits or emulates an instruction was read from ptxas 13.0's machine code.
@@ -20,7 +20,7 @@ from hwsim.numerics.formats import FORMATS, Format
 
 
 class _Row(NamedTuple):
-    chips: tuple[int, ...]
+    chips: tuple[str, ...]
     units: tuple[str, ...]
     inputs: tuple[str, ...]
     block: int
@@ -30,26 +30,26 @@ class _Row(NamedTuple):
     f32_bits: int | None = None
 
 
-_AMPERE, _HOPPER_ON = (80, 86, 89), (90, 100, 120)
+_AMPERE, _HOPPER_ON = ("sm_80", "sm_86", "sm_89"), ("sm_90", "sm_100", "sm_120")
 _WARP, _EVERY_UNIT = ("mma", "wmma"), ("mma", "wmma", "wgmma", "tcgen05")
 
 # fmt: off
 _ROWS = (
-    #    chips       units                        inputs             L   F  floor: f32   f16
-    _Row((70,),      _WARP,                       ("f16",),          4, 23,       None,  -19),
-    _Row((75,),      _WARP,                       ("f16",),          8, 24,       None,  -20),
-    _Row(_AMPERE,    _WARP,                       ("f16", "bf16"),   8, 24,       -132,  -20),
-    _Row(_AMPERE,    _WARP,                       ("tf32",),         4, 24,       -132, None),
-    _Row((89,),      ("mma",),                    ("fp8",),         16, 13,       -132,  -20, f32_bits=13),
-    _Row(_HOPPER_ON, _EVERY_UNIT,                 ("f16", "bf16"),  16, 25,       -133,  -21),
-    _Row(_HOPPER_ON, ("mma", "wgmma", "tcgen05"), ("tf32",),         8, 25,       -133, None),
-    _Row(_HOPPER_ON, ("wmma",),                   ("tf32",),         4, 25,       -133, None),
-    _Row((90,),      ("wgmma",),                  ("fp8",),         32, 13,       -133,  -21, f32_bits=13),
-    _Row((100,),     ("tcgen05",),                ("fp8", "fp6/4"), 32, 25,       -133,  -21),
-    _Row((120,),     ("mma",),                    ("fp8", "fp6/4"), 32, 25,       -133,  -21),
+    #    chips        units                        inputs             L   F  floor: f32   f16
+    _Row(("sm_70",),  _WARP,                       ("f16",),          4, 23,       None,  -19),
+    _Row(("sm_75",),  _WARP,                       ("f16",),          8, 24,       None,  -20),
+    _Row(_AMPERE,     _WARP,                       ("f16", "bf16"),   8, 24,       -132,  -20),
+    _Row(_AMPERE,     _WARP,                       ("tf32",),         4, 24,       -132, None),
+    _Row(("sm_89",),  ("mma",),                    ("fp8",),         16, 13,       -132,  -20, f32_bits=13),
+    _Row(_HOPPER_ON,  _EVERY_UNIT,                 ("f16", "bf16"),  16, 25,       -133,  -21),
+    _Row(_HOPPER_ON,  ("mma", "wgmma", "tcgen05"), ("tf32",),         8, 25,       -133, None),
+    _Row(_HOPPER_ON,  ("wmma",),                   ("tf32",),         4, 25,       -133, None),
+    _Row(("sm_90",),  ("wgmma",),                  ("fp8",),         32, 13,       -133,  -21, f32_bits=13),
+    _Row(("sm_100",), ("tcgen05",),                ("fp8", "fp6/4"), 32, 25,       -133,  -21),
+    _Row(("sm_120",), ("mma",),                    ("fp8", "fp6/4"), 32, 25,       -133,  -21),
 )
 # fmt: on
-_FP8_THROUGH_F16 = (90, 100)
+_FP8_THROUGH_F16 = ("sm_90", "sm_100")
 
 
 @dataclass(frozen=True)
@@ -90,14 +90,14 @@ def datapath_of(opcode: Opcode, chip: Chip) -> Datapath:
         rule = IntegerRule(k, satfinite=bool(opcode.satfinite), xor=opcode.bit_op == "xor")
     elif opcode.shape == "m8n8k4" and chip.number > 70:
         variant = ".m8n8k4"
-        rule = _block_rule(70, "mma", inputs, d, k) if chip.number == 75 else ScalarM8n8k4(d)
+        rule = _block_rule("sm_70", "mma", inputs, d, k) if chip.number == 75 else ScalarM8n8k4(d)
     elif opcode.unit == "wmma" and c != d:
         variant = ".mixed"
-        rule = ThroughF32(_block_rule(chip.number, "wmma", inputs, "f32", k), k, d)
-    elif opcode.unit == "mma" and inputs == "fp8" and chip.number in _FP8_THROUGH_F16:
-        rule = Fp8ThroughF16(_block_rule(chip.number, "mma", "f16", d, k // 2))
+        rule = ThroughF32(_block_rule(chip.name, "wmma", inputs, "f32", k), k, d)
+    elif opcode.unit == "mma" and inputs == "fp8" and chip.name in _FP8_THROUGH_F16:
+        rule = Fp8ThroughF16(_block_rule(chip.name, "mma", "f16", d, k // 2))
     else:
-        rule = _block_rule(chip.number, opcode.unit, inputs, d, k)
+        rule = _block_rule(chip.name, opcode.unit, inputs, d, k)
     name = f"{opcode.unit}{'.sp' * bool(opcode.sparse)} k{opcode.k} {a} x {b} -> {d} on {chip}"
     behaviour = f"arithmetic/{chip}/{opcode.unit}/{inputs}{variant}/{d}"
     return Datapath(name, k, FORMATS[a], FORMATS[b], FORMATS[c], rule, behaviour)
@@ -111,7 +111,7 @@ def input_class(a: str, b: str) -> str:
     return f"int{bits}" if a[0] in "su" else a
 
 
-def _block_rule(chip: int, unit: str, inputs: str, output: str, k: int) -> BlockRule:
+def _block_rule(chip: str, unit: str, inputs: str, output: str, k: int) -> BlockRule:
     (row,) = (row for row in _ROWS if chip in row.chips and unit in row.units and inputs in row.inputs)
     block = min(row.block, k)
     if output == "f16":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import ClassVar
 
 from hwsim.errors import InvalidInput, Unsupported, either, unknown_name
 
@@ -20,37 +21,46 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Chip:
-    """A modelled GPU. `target` is the one that has all of its instructions."""
+class Gpu:
+    """A modelled chip of any vendor. `name` is what its compiler calls it, and `aliases` what its makers do."""
 
-    target: Target
+    name: str
     aliases: tuple[str, ...]
-
-    @property
-    def number(self) -> int:
-        return self.target.number
-
-    @property
-    def name(self) -> str:
-        return f"sm_{self.number}"
+    vendor: ClassVar[str]
 
     def __str__(self) -> str:
         return self.name
 
 
+@dataclass(frozen=True)
+class Chip(Gpu):
+    """One of NVIDIA's, which run PTX. `target` is the one that has all of its instructions."""
+
+    target: Target
+    vendor = "NVIDIA"
+
+    @property
+    def number(self) -> int:
+        return self.target.number
+
+
 CHIPS = {
     chip.name: chip
     for chip in (
-        Chip(Target(70), ("V100", "Volta")),
-        Chip(Target(75), ("T4", "Turing")),
-        Chip(Target(80), ("A100", "A30", "Ampere")),
-        Chip(Target(86), ("A2", "A10", "A40", "RTX3090")),
-        Chip(Target(89), ("L4", "L40", "L40S", "RTX4090", "Ada")),
-        Chip(Target(90, "a"), ("H100", "H200", "H800", "GH200", "Hopper")),
-        Chip(Target(100, "a"), ("B100", "B200", "GB200")),
-        Chip(Target(120, "a"), ("RTX5090",)),
+        Chip("sm_70", ("V100", "Volta"), Target(70)),
+        Chip("sm_75", ("T4", "Turing"), Target(75)),
+        Chip("sm_80", ("A100", "A30", "Ampere"), Target(80)),
+        Chip("sm_86", ("A2", "A10", "A40", "RTX3090"), Target(86)),
+        Chip("sm_89", ("L4", "L40", "L40S", "RTX4090", "Ada"), Target(89)),
+        Chip("sm_90", ("H100", "H200", "H800", "GH200", "Hopper"), Target(90, "a")),
+        Chip("sm_100", ("B100", "B200", "GB200"), Target(100, "a")),
+        Chip("sm_120", ("RTX5090",), Target(120, "a")),
     )
 }
+"""NVIDIA's chips alone, since callers loop over them with PTX in hand."""
+
+GPUS: dict[str, Gpu] = {**CHIPS}
+"""The chips of every vendor."""
 
 TARGETS = {
     str(target): target
@@ -68,7 +78,7 @@ class _Default(str):
 
 DEFAULT_ARCH: str = _Default("sm_90")
 
-_BY_ALIAS = {alias.lower(): chip for chip in CHIPS.values() for alias in chip.aliases}
+_BY_ALIAS = {alias.lower(): chip for chip in GPUS.values() for alias in (chip.name, *chip.aliases)}
 
 
 def target_of(name: str) -> Target:
@@ -82,9 +92,20 @@ def is_amx(arch: object) -> bool:
     return _normalised(arch) == "amx"
 
 
-def chip_of(arch: str | Chip) -> Chip:
+def chip_of(arch: str | Gpu) -> Chip:
+    """As `gpu_of`, for a caller that deals in PTX."""
+    chip = gpu_of(arch)
+    if not isinstance(chip, Chip):
+        raise InvalidInput(
+            f"{chip} is {chip.vendor}'s and runs no PTX, so this needs one of NVIDIA's chips: {either(CHIPS)}. "
+            f"For {chip}, use hwsim.matmul, hwsim.instruction or hwsim.mfma."
+        )
+    return chip
+
+
+def gpu_of(arch: str | Gpu) -> Gpu:
     """The chip that `arch` names: "sm_90", "sm_90a" and "H100" are the same."""
-    if isinstance(arch, Chip):
+    if isinstance(arch, Gpu):
         return arch
     name = _normalised(arch)
     if is_amx(arch):
@@ -94,7 +115,7 @@ def chip_of(arch: str | Chip) -> Chip:
     if name in _BY_ALIAS:
         return _BY_ALIAS[name]
     if name not in TARGETS:
-        raise unknown_name("arch", arch, [*CHIPS, "amx", *_BY_ALIAS])
+        raise unknown_name("arch", arch, [*GPUS, "amx", *(alias for alias in _BY_ALIAS if alias not in GPUS)])
     if chip := CHIPS.get(f"sm_{TARGETS[name].number}"):
         return chip
     raise Unsupported(f"Nothing is known about the arithmetic of {name}. Use {either(CHIPS)}.")

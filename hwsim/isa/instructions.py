@@ -5,19 +5,21 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
 from hwsim import evidence
 from hwsim.accumulate import Rule
 from hwsim.accumulate.engine import engine_for
-from hwsim.errors import InvalidInput, Unsupported, check_choice
+from hwsim.errors import InvalidInput, check_choice
 from hwsim.isa import sparsity
-from hwsim.isa.arithmetic import Datapath, datapath_of
-from hwsim.isa.chips import DEFAULT_ARCH, Chip, chip_of
-from hwsim.isa.legality import check_legal
+from hwsim.isa.arithmetic import Datapath
+from hwsim.isa.chips import DEFAULT_ARCH, Gpu, gpu_of
+from hwsim.isa.instruction_set import Behaviours, Form, InstructionSet
 from hwsim.isa.opcode import Opcode
-from hwsim.isa.operands import OPERANDS, addressing_behaviour, layout_behaviour, layout_of
+from hwsim.isa.operands import OPERANDS
+from hwsim.isa.vendors import instruction_set
 from hwsim.layout import Layout, Place, registers
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits_of, batch_shape, operand_dtypes
 from hwsim.numerics.formats import FORMATS, Format, TypeLike
@@ -31,15 +33,14 @@ def instruction(opcode: str | Instruction, arch: str = DEFAULT_ARCH) -> Instruct
     """
     if isinstance(opcode, Instruction) and arch is DEFAULT_ARCH:
         return opcode
-    return _bind(opcode.opcode if isinstance(opcode, Instruction) else opcode_in(opcode), chip_of(arch))
+    line = opcode.opcode if isinstance(opcode, Instruction) else opcode
+    opcode_in(line)  # refuses what is not a line of text
+    return _bind(line, gpu_of(arch))
 
 
 @lru_cache(maxsize=4096)
-def _bind(text: str, chip: Chip) -> Instruction:
-    form = check_legal(text, chip.target)
-    if not form.multiplies:
-        raise InvalidInput(f"{form} moves a fragment, and multiplies nothing. Pass the wmma.mma that uses it.")
-    return Instruction(form, chip)
+def _bind(line: str, chip: Gpu) -> Instruction:
+    return Instruction(instruction_set(chip).parse(line), chip)
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,8 +70,19 @@ class Feeds:
 class Instruction:
     """D (m, n) = A (m, k) @ B (k, n) + C. Get one from `hwsim.instruction`."""
 
-    form: Opcode
-    chip: Chip
+    form: Form
+    chip: Gpu
+
+    @cached_property
+    def _set(self) -> InstructionSet[Any]:
+        return instruction_set(self.chip)
+
+    @property
+    def ptx_form(self) -> Opcode:
+        """`form`, for a caller that deals in PTX."""
+        if not isinstance(self.form, Opcode):
+            raise InvalidInput(f"{self} is {self.chip.vendor}'s, and not PTX. Run it with hwsim.mfma.mma.")
+        return self.form
 
     @property
     def opcode(self) -> str:
@@ -109,16 +121,17 @@ class Instruction:
 
     @cached_property
     def datapath(self) -> Datapath:
-        if self.sparse and self.unit == "mma":
-            raise Unsupported(f"{self.opcode}: running mma.sp is not modelled. Use a dense form, or wgmma's .sp.")
-        return datapath_of(self.form, self.chip)
+        return self._set.datapath(self.form)
+
+    @property
+    def behaviours(self) -> Behaviours:
+        return self._set.behaviours(self.form)
 
     @cached_property
     def evidence(self) -> evidence.Evidence:
         """How well the arithmetic, layouts and addressing are known."""
         arithmetic = "" if self.sparse else self.datapath.behaviour or ""
-        behaviours = arithmetic, layout_behaviour(self.form, self.chip), addressing_behaviour(self.form)
-        return evidence.Evidence(*(evidence.lookup(behaviour).level for behaviour in behaviours))
+        return evidence.Evidence(*(evidence.lookup(name).level for name in (arithmetic, *self.behaviours)))
 
     def format(self, operand: str) -> Format:
         """The type of "a", "b", "c" or "d"."""
@@ -131,7 +144,7 @@ class Instruction:
 
     def layout(self, operand: str) -> Layout:
         """Which thread and register holds each element of "a", "b", "c", "d" or, if sparse, "meta"."""
-        return layout_of(self.form, self.chip, check_choice("operand", operand, OPERANDS))
+        return self._set.layout(self.form, check_choice("operand", operand, OPERANDS))
 
     def to_registers(self, operand: str, tile: ArrayLike, *, dtype: TypeLike = None) -> Array:
         """The [thread, register] that hold this operand's tile. f16 m8n8k4 takes four tiles, as (4, rows, columns)."""
@@ -150,8 +163,7 @@ class Instruction:
 
         def holders(operand: str, elements: list[tuple[int, int]]) -> tuple[Place, ...]:
             located = [self.layout(operand).locate(*element, product) for element in elements]
-            # On sm_70, each group of eight lanes has its own copy, and reads that.
-            return tuple(min(places, key=lambda place: (place.thread ^ d.thread) & 0b1100) for places in located)
+            return tuple(self._set.source(self.form, operand, copies, d) for copies in located)
 
         a = holders("a", [(row, k) for k in range(self.shape("a")[1])])
         return Feeds(d, a, () if self.unit == "wgmma" else holders("b", [(k, col) for k in range(self.k)]), c)
@@ -223,6 +235,7 @@ class Instruction:
 
     def execute(self, a: BitArray, b: BitArray, c: BitArray, nibbles: Array | None, engine: str) -> BitArray:
         """The instruction itself, on checked tiles. Every other way to run it ends here."""
+        a, b, c = self._set.as_read(self.form, a, b, c)
         path, batch = self.datapath, batch_shape(a=a, b=b, c=c)
         chosen = engine_for(path.rule, engine, math.prod(batch) * self.m * self.n * path.k)
         columns = None if nibbles is None else sparsity.stored_columns(nibbles, a.format)

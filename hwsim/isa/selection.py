@@ -6,68 +6,52 @@ from collections.abc import Iterator
 from functools import cache
 
 from hwsim.errors import IllegalInstruction, either
-from hwsim.isa.arithmetic import Datapath, datapath_of
-from hwsim.isa.chips import CHIPS, Chip
-from hwsim.isa.forms import F8F6F4
-from hwsim.isa.legality import legal_forms
-from hwsim.isa.opcode import Opcode
+from hwsim.isa.arithmetic import Datapath
+from hwsim.isa.chips import GPUS, Gpu
+from hwsim.isa.instruction_set import Form
+from hwsim.isa.vendors import instruction_set
 
-UNITS = ("tcgen05", "wgmma", "mma", "wmma")
-"""In order of preference."""
-
-# Only tcgen05's arithmetic is modelled, so these stand for its kinds and are never parsed or printed.
-_TCGEN05 = tuple(
-    Opcode("tcgen05.mma", k=k, types=(d, a, b))
-    for k, inputs, accumulators in (
-        (16, [("f16", "f16")], ("f32", "f16")),
-        (16, [("bf16", "bf16")], ("f32",)),
-        (8, [("tf32", "tf32")], ("f32",)),
-        (32, F8F6F4, ("f32", "f16")),
-        (32, [(a, b) for a in ("s8", "u8") for b in ("s8", "u8")], ("s32",)),
-    )
-    for a, b in inputs
-    for d in accumulators
-)
+UNITS = tuple(dict.fromkeys(unit for chip in GPUS.values() for unit in instruction_set(chip).units))
+"""Those of every vendor, in order of preference."""
 
 
 @cache
-def select(chip: Chip, unit: str | None, a: str, b: str, acc: str, satfinite: bool = False) -> Datapath:
+def select(chip: Gpu, unit: str | None, a: str, b: str, acc: str, satfinite: bool = False) -> Datapath:
     """The largest dense instruction of `unit`, or of the first unit that takes these types."""
     for name in UNITS if unit is None else (unit,):
         if forms := _matching(chip, name, a, b, acc, satfinite):
-            return datapath_of(max(forms, key=lambda form: form.k), chip)
+            return instruction_set(chip).datapath(max(forms, key=lambda form: form.k))
     wanted = f"{a} x {b} -> {acc}{' with satfinite' * satfinite}"
     raise IllegalInstruction(
         f"{chip} has no {unit or 'matrix'} instruction for {wanted}. {_alternative(chip, unit, a, b, acc, satfinite)}"
     )
 
 
-def dense_forms(chip: Chip, unit: str) -> Iterator[Opcode]:
-    if unit == "tcgen05":
-        return iter(_TCGEN05 if chip.number == 100 else ())
-    return (form for form in legal_forms(unit, chip.target) if form.multiplies and not form.sparse)
+def gemm_forms(chip: Gpu, unit: str | None = None) -> Iterator[Form]:
+    """The forms that `select` chooses from. A unit that the chip lacks has none."""
+    instructions = instruction_set(chip)
+    for name in instructions.units:
+        if unit in (None, name):
+            yield from instructions.gemm_forms(name)
 
 
-def _matching(chip: Chip, unit: str, a: str, b: str, acc: str, satfinite: bool) -> list[Opcode]:
-    return [
-        form
-        for form in dense_forms(chip, unit)
-        if form.operand_types == (a, b, acc, acc) and bool(form.satfinite) == satfinite and form.bit_op != "xor"
-    ]
+def _matching(chip: Gpu, unit: str | None, a: str, b: str, acc: str, satfinite: bool) -> list[Form]:
+    forms = gemm_forms(chip, unit)
+    return [form for form in forms if form.operand_types == (a, b, acc, acc) and bool(form.satfinite) == satfinite]
 
 
-def _alternative(chip: Chip, unit: str | None, a: str, b: str, acc: str, satfinite: bool) -> str:
-    units = UNITS if unit is None else (unit,)
+def _alternative(chip: Gpu, unit: str | None, a: str, b: str, acc: str, satfinite: bool) -> str:
     if others := [name for name in UNITS if _matching(chip, name, a, b, acc, satfinite)]:
         return f"Use unit={either(map(repr, others))}."
     if satfinite and acc != "s32":
         return "Only integer sums saturate. Leave satfinite out."
-    forms = [form for name in units for form in dense_forms(chip, name) if form.bit_op != "xor"]
+    forms = gemm_forms(chip, unit)
     if accs := sorted({form.operand_types[3] for form in forms if form.operand_types[:2] == (a, b)} - {acc}):
         return f"Use acc={either(map(repr, accs))}, with a c of that type."
-    if chips := [c.name for c in CHIPS.values() if any(_matching(c, name, a, b, acc, satfinite) for name in units)]:
+    same_vendor = (other for other in GPUS.values() if other.vendor == chip.vendor)
+    if chips := [other.name for other in same_vendor if _matching(other, unit, a, b, acc, satfinite)]:
         return f"Use arch={either(map(repr, chips))}."
     if "f32" in (a, b):
         return "For float32 operands, pass dtype='tf32', which drops their low 13 bits, or emulate='3xtf32'."
-    inputs = dict.fromkeys(form.operand_types[0] for name in UNITS for form in dense_forms(chip, name))
+    inputs = dict.fromkeys(form.operand_types[0] for form in gemm_forms(chip))
     return f"Convert both operands to {either(inputs)}."

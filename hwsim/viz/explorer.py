@@ -45,7 +45,7 @@ def explorer_page(title: str = "hwsim explorer", first: Instruction | str | None
 
 
 def _is_usual(op: Instruction) -> bool:
-    form, (a, b, c, d) = op.form, op.form.operand_types
+    form, (a, b, c, d) = op.ptx_form, op.form.operand_types
     is_plain = not (form.sparse or form.satfinite or form.rounding or form.bit_op == "xor") and a == b and c == d
     if not is_plain or a in ("u8", "u4", "e5m2") or (op.unit == "wgmma" and op.n not in _WIDTHS):
         return False

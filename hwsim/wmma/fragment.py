@@ -43,7 +43,7 @@ class FragmentType:
             type, orders = form.types[0], form.orders * 2
         else:
             bound = wmma_instruction(op, arch)
-            form, chip, operand = bound.form, bound.chip, check_choice("operand", operand, tuple("abcd"))
+            form, chip, operand = bound.ptx_form, chip_of(bound.chip), check_choice("operand", operand, tuple("abcd"))
             type, orders = bound.format(operand).name, form.orders
         order = orders["ab".index(operand)] if operand in "ab" else None
         return cls(operand if order else "c", (form.m, form.n, form.k), FORMATS[type], order, chip)

@@ -12,7 +12,7 @@ import hwsim
 from hwsim.accumulate import BlockRule, Rule
 from hwsim.isa import CHIPS
 from hwsim.isa.arithmetic import datapath_of
-from hwsim.isa.selection import UNITS, dense_forms
+from hwsim.isa.nvidia import UNITS, dense_forms
 from hwsim.numerics import BitArray, format_of
 from hwsim.testing.operands import hard_codes, hard_problem
 from tests import twin

@@ -13,8 +13,7 @@ from hwsim import wmma
 from hwsim.conform.job import Job
 from hwsim.conform.probes.writing import Built, Probe, Writer, seed_of, vector
 from hwsim.isa import Instruction, instruction, opcodes
-from hwsim.isa.chips import Chip
-from hwsim.isa.operands import addressing_behaviour, layout_behaviour
+from hwsim.isa.chips import Chip, chip_of
 from hwsim.isa.sparsity import stored_columns
 from hwsim.memory.space import bytes_of
 from hwsim.numerics.arrays import Array, as_bits, codes_of
@@ -30,7 +29,7 @@ _NIBBLES = (0x4, 0x8, 0x9, 0xC, 0xD, 0xE)
 def probes(chip: Chip) -> Iterator[Probe]:
     for index, opcode in enumerate(dense_opcodes(chip.name)):
         op = instruction(opcode, chip.name)
-        if op.unit == "mma" or (op.unit == "wmma" and (op.form.orders == ("row", "col") or index % 7 == 0)):
+        if op.unit == "mma" or (op.unit == "wmma" and (op.ptx_form.orders == ("row", "col") or index % 7 == 0)):
             yield Probe(_short(op), partial(_on_hard_operands, op, 4))
     widths = itertools.cycle(_WIDTHS)
     for opcode in (x for x in opcodes(chip.name, "wgmma") if "m64n8k" in x):
@@ -72,7 +71,7 @@ def multiplying(op: Instruction, operands: list[Array], sources: str = "KK", var
 
 
 def _about(op: Instruction) -> dict[str, Any]:
-    behaviours = [op.datapath.behaviour, layout_behaviour(op.form, op.chip), addressing_behaviour(op.form)]
+    behaviours = [op.datapath.behaviour, *op.behaviours]
     return {"family": op.unit, "opcode": op.opcode, "behaviours": behaviours}
 
 
@@ -80,7 +79,7 @@ def _mma(op: Instruction, a: Array, b: Array, c: Array) -> Built:
     arrays = {name: op.to_registers(name, x) for name, x in zip("abc", (a, b, c), strict=True)}
     layout = op.layout("d")
     arrays["d"] = np.zeros((len(a), 32, layout.registers), f"uint{layout.register_bits}")
-    writer = Writer(op.chip.target, arrays)
+    writer = Writer(chip_of(op.chip).target, arrays)
     d = [writer.new(layout.register_bits) for _ in range(layout.registers)]
     writer.add(f"{op} {', '.join(map(vector, (d, *map(writer.load, 'abc'))))}")
     writer.store("d", d)
@@ -89,7 +88,7 @@ def _mma(op: Instruction, a: Array, b: Array, c: Array) -> Built:
 
 def _wmma(op: Instruction, a: Array, b: Array, c: Array) -> Built:
     """A comes from shared memory and the rest from global, and every fragment is dumped."""
-    orders = dict(zip("abc", (*op.form.orders, "row"), strict=True))
+    orders = dict(zip("abc", (*op.ptx_form.orders, "row"), strict=True))
     matrices, types = dict(zip("abc", (a, b, c), strict=True)), {x: wmma.FragmentType.of(op, x) for x in "abcd"}
     arrays = {
         x: pack(y.swapaxes(1, 2) if orders[x] == "col" else y, "u64" if y.itemsize == 8 else "u32")
@@ -99,7 +98,7 @@ def _wmma(op: Instruction, a: Array, b: Array, c: Array) -> Built:
     for name in "abc":
         layout = types[name].layout
         arrays[f"{name}_registers"] = np.zeros((len(a), 32, layout.registers), f"uint{layout.register_bits}")
-    writer = Writer(op.chip.target, arrays)
+    writer = Writer(chip_of(op.chip).target, arrays)
     writer.copy("a", to_shared=True)
     warp, fragments = writer.compute("shr.u32", "%thread", 5), {}
     for name, type in types.items():
@@ -226,7 +225,7 @@ def logical_operands(job: Job, op: Instruction, case: int) -> list[Array]:
         return [op.from_registers(name, arrays[name][case]) for name in "abc"]
     if op.unit == "wmma":
         stored = (unpack(arrays[name][case], op.format(name)) for name in "abc")
-        return [x.T if order == "col" else x for x, order in zip(stored, (*op.form.orders, "row"), strict=True)]
+        return [x.T if order == "col" else x for x, order in zip(stored, (*op.ptx_form.orders, "row"), strict=True)]
     smem, operands = SharedMemory(), []
     smem.write(0, arrays["image"])
     for i, (name, source) in enumerate(zip("ab", job.about["sources"], strict=True)):

@@ -1,0 +1,72 @@
+"""NVIDIA's instruction set: PTX's multiplies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hwsim.errors import InvalidInput, Unsupported, check_choice
+from hwsim.isa import legality, operands
+from hwsim.isa.arithmetic import Datapath, datapath_of
+from hwsim.isa.chips import Chip
+from hwsim.isa.forms import F8F6F4
+from hwsim.isa.instruction_set import Behaviours, InstructionSet
+from hwsim.isa.opcode import Opcode
+from hwsim.layout import Layout, Place
+from hwsim.numerics.ptx_text import opcode_in
+
+UNITS = ("tcgen05", "wgmma", "mma", "wmma")
+
+# Only tcgen05's arithmetic is modelled, so these stand for its kinds and are never parsed or printed.
+_TCGEN05 = tuple(
+    Opcode("tcgen05.mma", k=k, types=(d, a, b))
+    for k, inputs, accumulators in (
+        (16, [("f16", "f16")], ("f32", "f16")),
+        (16, [("bf16", "bf16")], ("f32",)),
+        (8, [("tf32", "tf32")], ("f32",)),
+        (32, F8F6F4, ("f32", "f16")),
+        (32, [(a, b) for a in ("s8", "u8") for b in ("s8", "u8")], ("s32",)),
+    )
+    for a, b in inputs
+    for d in accumulators
+)
+
+
+def dense_forms(chip: Chip, unit: str) -> Iterator[Opcode]:
+    if unit == "tcgen05":
+        return iter(_TCGEN05 if chip.number == 100 else ())
+    return (form for form in legality.legal_forms(unit, chip.target) if form.multiplies and not form.sparse)
+
+
+@dataclass(frozen=True)
+class PtxSet(InstructionSet[Opcode]):
+    chip: Chip
+    units = UNITS
+
+    def parse(self, line: str) -> Opcode:
+        form = legality.check_legal(opcode_in(line), self.chip.target)
+        if not form.multiplies:
+            raise InvalidInput(f"{form} moves a fragment, and multiplies nothing. Pass the wmma.mma that uses it.")
+        return form
+
+    def forms(self, unit: str | None) -> Iterator[Opcode]:
+        units = legality.UNITS if unit is None else (check_choice("unit", unit, legality.UNITS),)
+        return (form for name in units for form in legality.legal_forms(name, self.chip.target) if form.multiplies)
+
+    def gemm_forms(self, unit: str) -> Iterator[Opcode]:
+        return (form for form in dense_forms(self.chip, unit) if form.bit_op != "xor")
+
+    def datapath(self, form: Opcode) -> Datapath:
+        if form.sparse and form.unit == "mma":
+            raise Unsupported(f"{form}: running mma.sp is not modelled. Use a dense form, or wgmma's .sp.")
+        return datapath_of(form, self.chip)
+
+    def layout(self, form: Opcode, operand: str) -> Layout:
+        return operands.layout_of(form, self.chip, operand)
+
+    def behaviours(self, form: Opcode) -> Behaviours:
+        return Behaviours(operands.layout_behaviour(form, self.chip), operands.addressing_behaviour(form))
+
+    def source(self, form: Opcode, operand: str, copies: tuple[Place, ...], output: Place) -> Place:
+        # On sm_70, each group of eight lanes has its own copy, and reads that.
+        return min(copies, key=lambda place: (place.thread ^ output.thread) & 0b1100)
