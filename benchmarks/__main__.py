@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from benchmarks import conversions, kernels, matmul, registers, tools
+from benchmarks import conversions, interpreter, kernels, matmul, registers, tools
 
 GROUPS = {
     "gemm": matmul.against_blas,
@@ -20,6 +20,9 @@ GROUPS = {
     "fragment": registers.fragment_arithmetic,
     "layout": registers.layout_table,
     "ptx": kernels.against_matmul,
+    "interpreter": interpreter.against_tritons_interpreter,
+    "launch": kernels.small_launch,
+    "waves": kernels.peak_memory,
     "diagnose": tools.diagnosis,
     "cli": tools.queries,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -32,6 +33,7 @@ ROUNDINGS = ("rn", "rna", "rz", "rm", "rp", "rs", "rni", "rzi", "rmi", "rpi")
 X86_BF16 = "vcvtneps2bf16"
 
 _CHUNK = 1 << 16  # elements whose temporaries stay in cache
+_converted_so_far: Counter[Conversion] = Counter()  # many small calls pay for a table too
 
 
 def convert(
@@ -165,6 +167,7 @@ class Conversion:
             return _nearest_even_bf16
         if self.rounding == "rs" or self.variant:
             return self._define
+        size = _converted_so_far[self] = _converted_so_far[self] + size
         if self.source.bits <= 16 and size >= 1 << self.source.bits:
             return _table(self, 0).take
         if self.source is F32 and (self._dropped_bits > 0 or self.target is UE8M0):

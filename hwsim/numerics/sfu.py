@@ -21,7 +21,7 @@ from hwsim.numerics import floats
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import F32
 
-_FRACTION = 0x7FFFFF
+_FRACTION, _CODE_OF_128 = 0x7FFFFF, 0x43000000
 
 
 class _Argument(NamedTuple):
@@ -63,11 +63,15 @@ def sqrt(codes: Array) -> Array:
 
 
 def ex2(codes: Array) -> Array:
-    x = _Argument.of(codes)
-    size = np.minimum(x.fixed_point(23), 128 << 23)
-    fixed = np.where(x.negative, -size - (size & _FRACTION != 0), size)
+    """Attention spends much of its time here, so this puts the result together itself: `value` is always in [1, 2)."""
+    magnitude = floats.magnitude_of(codes, F32)
+    size = (np.minimum(magnitude, _CODE_OF_128).view(np.float32) * 2.0**23).astype(np.int32)
+    fixed = np.where(codes >= F32.sign_bit, -size - (size & _FRACTION != 0), size)
     value = (_quadratic("ex2", fixed & _FRACTION, 13, 1) + 0x77E2) >> 15
-    return _result(np.zeros_like(x.negative), value, (fixed >> 23) - 23, x, np.exp2)
+    result = np.minimum(((fixed >> 23) + 126 << 23) + value, F32.overflow_code)
+    result[result < F32.least_normal_code] = 0
+    result[magnitude > F32.overflow_code] = F32.nan_code
+    return result.astype(np.uint32)
 
 
 def lg2(codes: Array) -> Array:
@@ -97,8 +101,8 @@ def _sine(x: _Argument, phase: Array, negative: Array) -> Array:
 
 
 def _quadratic(name: str, index: Array, c0_shift: int, c2_weight: int) -> Array:
-    (c0, c1, c2), u = _table(name)[:, index >> 17], index & 0x1FFFF
-    return np.asarray((c0 << c0_shift) + c1 * u + c2_weight * c2 * _squares()[u])
+    (c0, c1, c2), u = _table(name).take(index >> 17, axis=1), index & 0x1FFFF
+    return np.asarray((c0 << c0_shift) + c1 * u + c2_weight * c2 * _squares().take(u))
 
 
 def _result(negative: Array, value: Array, scale: Array | int, x: _Argument, ideal: Callable[[Array], Array]) -> Array:

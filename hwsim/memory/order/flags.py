@@ -1,17 +1,19 @@
 """Signals through memory: a strong write, and a strong read that observes it.
 
-An atomic passes on what the writes before it carried. Any other store starts afresh, unless the same thread made the
-last one.
+An atomic passes on what the writes before it carried. Any other store starts afresh, with what its own thread has
+released at that address.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from hwsim.memory.order.sightings import Sightings
 from hwsim.memory.order.signals import REACHES, Semantics, Signals
-from hwsim.memory.order.stamps import Scope
+from hwsim.memory.order.stamps import CLUSTER_SHIFT, Scope
 from hwsim.memory.order.table import NOTHING, Summary, joined
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.grouping import distinct
@@ -20,55 +22,80 @@ Audience = tuple[Scope, int]
 """A reach, and the number of the CTA or cluster that it is counted from."""
 
 
+Carried = dict[Audience, Summary]
+
+
 @dataclass
 class _Flag:
-    writer: int
-    carried: dict[Audience, Summary] = field(default_factory=dict)
+    sightings: Sightings
+    carried: Carried = field(default_factory=dict)
+    released_by: dict[int, Carried] = field(default_factory=dict)
 
 
 class Flags:
-    """CTAs have `cta_threads` each. With `tells_execution`, even a signal that orders nothing is followed."""
+    """CTAs have `cta_threads` each. With `tells_execution`, even a signal that orders nothing is followed.
+
+    Each method takes the access that is the latest in the clocks' history.
+    """
 
     def __init__(self, cta_threads: int, *, tells_execution: bool) -> None:
         self._cta_threads, self._tells_execution = cta_threads, tells_execution
         self._at_address: dict[int, _Flag] = {}
 
-    def read(self, signals: Signals, threads: Array, addresses: Array, semantics: Semantics) -> None:
-        if self._at_address:
+    def sightings_at(self, address: int) -> Sightings | None:
+        return self._at_address[address].sightings if address in self._at_address else None
+
+    def note_reads(self, signals: Signals, threads: Array, addresses: Array) -> None:
+        stamps = _stamps(signals, threads)
+        for address, which in self._known(addresses):
+            self._at_address[address].sightings.read(stamps[which])
+
+    def have_read(self, signals: Signals, threads: Array, addresses: Array) -> Array:
+        stamps, have = _stamps(signals, threads), np.zeros(threads.size, bool)
+        for address, which in self._known(addresses):
+            have[which] = self._at_address[address].sightings.have_read(stamps[which])
+        return have
+
+    def receive(self, signals: Signals, threads: Array, addresses: Array, semantics: Semantics) -> None:
+        """What reads of these addresses learn. It may come before the access itself is checked."""
+        if self._at_address and threads.size:
             samples, which = distinct(distinct(addresses)[1] << 32 | threads // self._cta_threads)
             pairs = zip(threads[samples].tolist(), addresses[samples].tolist(), strict=True)
             found = [self._visible(signals, thread, address) for thread, address in pairs]
             self._receive(signals, threads, samples, which, found, semantics)
 
     def write(self, signals: Signals, threads: Array, addresses: Array, semantics: Semantics) -> None:
-        sent, first = self._send(signals, threads, semantics), signals.clocks.first_cluster * signals.clocks.members
-        for thread, address, carried in zip(threads.tolist(), addresses.tolist(), sent, strict=True):
-            if address in self._at_address and self._at_address[address].writer != first + thread:
-                del self._at_address[address]
-            self._add(address, first + thread, carried)
+        sent, stamps = self._send(signals, threads, semantics), _stamps(signals, threads)
+        for stamp, address, news in zip(stamps.tolist(), addresses.tolist(), sent, strict=True):
+            self._add(signals, address, stamp, news, semantics, is_atomic=False)
 
     def update(
         self, signals: Signals, threads: Array, addresses: Array, semantics: Semantics, writes: Array, *, observes: bool
     ) -> None:
         """Atomics, in order. One that `writes` nothing has failed to compare."""
-        sent = iter(self._send(signals, threads[writes], semantics))
-        found = []
-        for thread, address, is_writer in zip(threads.tolist(), addresses.tolist(), writes.tolist(), strict=True):
+        sent, stamps, found = iter(self._send(signals, threads[writes], semantics)), _stamps(signals, threads), []
+        for index, (thread, address) in enumerate(zip(threads.tolist(), addresses.tolist(), strict=True)):
             if observes:
                 found.append(self._visible(signals, thread, address))
-            if is_writer:
-                self._add(address, -1, next(sent))
+                if address in self._at_address:
+                    self._at_address[address].sightings.read(stamps[index : index + 1])
+            if writes[index]:
+                self._add(signals, address, int(stamps[index]), next(sent), semantics, is_atomic=True)
         if observes:
             each = np.arange(threads.size)
             self._receive(signals, threads, each, each, found, semantics)
+
+    def _known(self, addresses: Array) -> Iterator[tuple[int, Array]]:
+        for address in self._at_address.keys() & addresses[distinct(addresses)[0]].tolist():
+            yield address, addresses == address
 
     def _audience(self, signals: Signals, thread: int, reach: Scope) -> Audience:
         clocks = signals.clocks
         number = clocks.first_cluster * clocks.members + thread
         return reach, {Scope.CTA: number // self._cta_threads, Scope.CLUSTER: number // clocks.members}.get(reach, 0)
 
-    def _send(self, signals: Signals, threads: Array, semantics: Semantics) -> list[dict[Audience, Summary]]:
-        clocks, sent = signals.clocks, [dict[Audience, Summary]() for _ in threads]
+    def _send(self, signals: Signals, threads: Array, semantics: Semantics) -> list[Carried]:
+        clocks, sent = signals.clocks, [Carried() for _ in threads]
         clusters = (clocks.first_cluster + threads // clocks.members).tolist()
         summaries: list[Summary] = []
         for reach in REACHES if threads.size else ():
@@ -81,11 +108,18 @@ class Flags:
                 carried[self._audience(signals, thread, reach)] = summary
         return sent
 
-    def _add(self, address: int, writer: int, news: dict[Audience, Summary]) -> None:
-        if news:
-            carried = self._at_address.setdefault(address, _Flag(writer)).carried
-            for audience, summary in news.items():
-                carried[audience] = joined(carried.get(audience, NOTHING), summary)
+    def _add(
+        self, signals: Signals, address: int, stamp: int, news: Carried, semantics: Semantics, *, is_atomic: bool
+    ) -> None:
+        time_shift = signals.clocks.history.time_shift
+        if address not in self._at_address:
+            self._at_address[address] = _Flag(Sightings(time_shift))
+        flag, author = self._at_address[address], stamp % (1 << time_shift)
+        flag.sightings.write(stamp, is_atomic=is_atomic)
+        news = _together(news, flag.released_by.get(author, {}))
+        if semantics.releases:
+            flag.released_by[author] = news
+        flag.carried = _together(flag.carried, news) if is_atomic else dict(news)
 
     def _visible(self, signals: Signals, thread: int, address: int) -> list[Summary]:
         """By reach."""
@@ -108,3 +142,16 @@ class Flags:
         for reach, summaries in zip(REACHES, zip(*found, strict=True), strict=True):
             if any(summaries):
                 signals.receive(threads, clocks.table.rows_for(summaries, clusters)[which], semantics, reach)
+
+
+def _stamps(signals: Signals, threads: Array) -> Array:
+    clocks, history = signals.clocks, signals.clocks.history
+    clusters, members = np.divmod(threads, clocks.members)
+    return np.asarray(history.now << history.time_shift | clocks.first_cluster + clusters << CLUSTER_SHIFT | members)
+
+
+def _together(carried: Carried, news: Carried) -> Carried:
+    """It adds to the first."""
+    for audience, summary in news.items():
+        carried[audience] = joined(carried.get(audience, NOTHING), summary)
+    return carried

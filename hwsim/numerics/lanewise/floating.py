@@ -117,10 +117,19 @@ def _extreme(form: Form, a: Array, b: Array) -> Array:
     """-0 is less than +0. One NaN is ignored, unless the opcode has .NaN."""
     format, sign = form.float_format, (a ^ b) & form.float_format.sign_bit
     a, b = (flushed(form, floats.magnitude_of(x, format) if "abs" in form else x) for x in (a, b))
-    a_less = floats.rank(a, format) - (a >= format.sign_bit) < floats.rank(b, format) - (b >= format.sign_bit)
+    choose = np.minimum if form.mnemonic == "min" else np.maximum
+    result = _in_order(choose(_in_order(a), _in_order(b))).view(a.dtype)
     a_nan, b_nan = floats.is_nan(a, format), floats.is_nan(b, format)
-    result = np.where(b_nan | (~a_nan & (a_less == (form.mnemonic == "min"))), a, b)
+    if not np.count_nonzero(a_nan | b_nan):
+        return result | sign if "xorsign" in form else result
+    result = np.where(b_nan, a, np.where(a_nan, b, result))
     result = result | sign if "xorsign" in form else result
     result = np.where(a_nan | b_nan if "NaN" in form else a_nan & b_nan, format.nan_code, result)
     ieee.warn_of_f64_nan(form.bits(result))
     return result
+
+
+def _in_order(codes: Array) -> Array:
+    """Signed integers that order like the floats, with -0 below +0. It is its own inverse."""
+    signed = codes.view(f"i{codes.itemsize}")
+    return np.asarray(signed ^ (signed >> 8 * codes.itemsize - 1 & np.iinfo(signed.dtype).max))

@@ -24,6 +24,8 @@ class Use(Kind):
     role: Role = Role.THREAD
     fills_registers: bool = False
     is_on_mbarrier: bool = False
+    width: int = 1
+    """Of a strong write, whose address is a multiple of it."""
 
 
 class Agents:

@@ -14,7 +14,7 @@ from hwsim.errors import Hazard
 from hwsim.memory.order.flags import Flags
 from hwsim.memory.order.screen import Screen
 from hwsim.memory.order.shadow import Shadow
-from hwsim.memory.order.stamps import History
+from hwsim.memory.order.stamps import History, View
 from hwsim.numerics.arrays import Array
 from hwsim.ptx.checks.banks import BankUse
 from hwsim.ptx.checks.origins import Origin
@@ -47,12 +47,17 @@ class Focus:
     """Where unwritten memory was read. If a write can come first, the better finding is the race with it."""
 
 
+def flags_for(setup: Setup) -> Flags:
+    """Only the checks of mbarriers and clusters ask what has merely been executed."""
+    return Flags(setup.pitch, tells_execution=View.EXECUTED in setup.program.views)
+
+
 class Attempt:
     def __init__(self, setup: Setup, focus: Focus, banks: dict[int, BankUse] | None) -> None:
         self.focus, self.banks, self.findings = focus, banks, setup.findings
         self.history = History(setup.geometry.clusters)
         self.trackers: dict[Region, Screen | Shadow] = {}
-        self.flags: Flags | None = None
+        self.flags = flags_for(setup)
         self.has_skipped_flags = False
         self.suspects: dict[int, list[Poison]] = {}
         self.postponed: Hazard | None = None

@@ -80,6 +80,10 @@ class Checks:
             self._lifetimes.visit(use, at)
         return doubts
 
+    def before_signal(self, step: Step, at: Located, semantics: Semantics) -> None:
+        if self.are_on:
+            self.races.before_signal(step, at, semantics)
+
     def signal(self, step: Step, at: Located, semantics: Semantics, writes: Array | bool) -> None:
         if self.are_on:
             self.races.signal(step, at, semantics, writes)

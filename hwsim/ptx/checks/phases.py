@@ -25,14 +25,14 @@ _GATHERED = {Scope.CTA: 0, Scope.CLUSTER: 1}
 _RELEASED = {Scope.CTA: 2, Scope.CLUSTER: 3}
 _BEFORE_RELEASED = 4  # the arrivals up to the last phase but one
 # Its times.
-_LAST_COPY, _COMPLETED, _COPY_BEFORE, _COMPLETED_BEFORE, _COPY_COMPLETED = range(5)
+_LAST_COPY, _COMPLETED, _COPY_BEFORE, _COMPLETED_BEFORE, _COPY_COMPLETED, _SEEN_UNTIL = range(6)
 
 
 class Phases:
     def __init__(self, wave: Wave[Any], agents: Agents) -> None:
         self._wave, self._agents, self._clocks, self._table = wave, agents, agents.clocks, agents.clocks.table
         self._rows: Array = np.zeros((0, 5), np.int64)
-        self._times: Array = np.zeros((0, 5), np.int64)
+        self._times: Array = np.zeros((0, 6), np.int64)
         self._waits: Array = np.zeros((0, wave.axis.pitch), np.int32)  # when each thread saw the last phase end
 
     def initialise(self, barriers: Array) -> None:
@@ -84,11 +84,16 @@ class Phases:
         """The threads have seen the last phase complete."""
         if by_parity:
             self._check_waits_are_not_early(use, threads, barriers)
+        self._times[barriers, _SEEN_UNTIL] = self._times[barriers, _COMPLETED]
         self._waits[barriers, threads % self._wave.axis.pitch] = self._agents.history.now
         if self._wave.setup.findings.checks != "strict":  # a CTA's shared memory has no cache that could be stale
             semantics = semantics._replace(scope=Scope.CLUSTER)
         for reach, column in _RELEASED.items():
             self._agents.signals.receive(threads, self._rows[barriers, column], semantics, reach)
+
+    def seen_until(self, barriers: Array) -> Array:
+        """When the last phase ended that any wait has seen."""
+        return np.asarray(self._times[barriers, _SEEN_UNTIL])
 
     def copies_in_flight(self, ctas: Array, rows: Array) -> tuple[int, int] | None:
         """A barrier of these CTAs whose last copy the CTA's row does not know to be complete, and that copy's time."""

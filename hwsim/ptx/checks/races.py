@@ -14,7 +14,7 @@ from hwsim.memory.order.stamps import CHUNK, Access, Scope
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.grouping import distinct
 from hwsim.ptx.checks.agents import Agents, Use
-from hwsim.ptx.checks.attempts import Attempt, RunAgain
+from hwsim.ptx.checks.attempts import Attempt, RunAgain, flags_for
 from hwsim.ptx.checks.origins import Doubt, Origin
 from hwsim.ptx.checks.verdicts import Trial, bytes_hit
 from hwsim.ptx.link.program import Step
@@ -33,7 +33,7 @@ class Races:
         if shared.start < wave.setup.reserved_shared:  # cooperative groups expect zeros there
             reserved = np.arange(0, wave.setup.reserved_shared, CHUNK)
             self._shared.define((shared.pitch * np.arange(axis.ctas)[:, None] + reserved).ravel(), CHUNK)
-        self._shared_flags: Flags | None = None
+        self._shared_flags = flags_for(wave.setup)
 
     def perform(
         self, use: Use, at: Located, data: Array | None = None, authors: Array | None = None, rows: Array | None = None
@@ -50,36 +50,51 @@ class Races:
             return doubts
         inspection = shadow.inspect(access, agents.clocks)
         for conflicts in inspection.conflicts:
-            doubts += Trial(self._wave, self._attempt, agents, shadow, access, at, data).judge(conflicts)
+            doubts += Trial(self._wave, self._attempt, agents, shadow, self._flags_of(at), access, at, data).judge(
+                conflicts
+            )
         shadow.record(inspection)
         if inspection.unwritten is not None:
             doubts.append(self._unwritten(access, at, inspection.unwritten))
         return doubts
 
-    def signal(self, step: Step, at: Located, semantics: Semantics, writes: Array | bool) -> None:
-        """A strong access. For an atomic, `writes` says which of its entries did."""
-        flow, attempt = self._wave.setup.flow, self._attempt
-        if not flow.polls or at.region.space not in ("shared", "global"):
+    def before_signal(self, step: Step, at: Located, semantics: Semantics) -> None:
+        """A strong read, before its access. One that nothing depends on can only end an earlier read's pattern."""
+        flags, signals = self._followed_flags(at, distinct(at.offsets)[0].size), self._agents.signals
+        if flags is None:
             return
-        signals = distinct(at.offsets)[0].size if writes is False else at.offsets.size
+        threads, addresses = at.ids, at.offsets + at.region.base
+        if self._wave.setup.flow.is_used(step):
+            flags.receive(signals, threads, addresses, semantics)
+        elif semantics.acquires:
+            again = flags.have_read(signals, threads, addresses)
+            flags.receive(signals, threads[again], addresses[again], semantics)
+
+    def signal(self, step: Step, at: Located, semantics: Semantics, writes: Array | bool) -> None:
+        """A strong access, after it. For an atomic, `writes` says which of its entries did."""
+        flags = self._followed_flags(at, distinct(at.offsets)[0].size if writes is False else at.offsets.size)
+        if flags is None:
+            return
+        signals, addresses = self._agents.signals, at.offsets + at.region.base
+        is_used = self._wave.setup.flow.is_used(step)
+        if isinstance(writes, np.ndarray):
+            flags.update(signals, at.ids, addresses, semantics, writes, observes=is_used)
+        elif writes:
+            flags.write(signals, at.ids, addresses, semantics)
+        elif is_used:
+            flags.note_reads(signals, at.ids, addresses)
+
+    def _followed_flags(self, at: Located, signals: int) -> Flags | None:
+        attempt = self._attempt
+        if not self._wave.setup.flow.polls or at.region.space not in ("shared", "global"):
+            return None
         if signals > max(_FEW_SIGNALS, 2 * at.threads.warps.size) and not attempt.focus.every_flag:
             attempt.has_skipped_flags = True
-            return
-        flags, arguments = self._flags_of(at), (self._agents.signals, at.ids, at.offsets + at.region.base, semantics)
-        if isinstance(writes, np.ndarray):
-            flags.update(*arguments, writes, observes=flow.is_used(step))
-        elif writes:
-            flags.write(*arguments)
-        elif flow.is_used(step):
-            flags.read(*arguments)
+            return None
+        return self._flags_of(at)
 
     def _flags_of(self, at: Located) -> Flags:
-        fresh = Flags(self._wave.axis.pitch, tells_execution=self._wave.has_mbarriers)
-        if at.region.space == "shared":
-            self._shared_flags = self._shared_flags or fresh
-            return self._shared_flags
-        self._attempt.flags = self._attempt.flags or fresh
-        return self._attempt.flags
+        return self._shared_flags if at.region.space == "shared" else self._attempt.flags
 
     def _global_shadow(self, access: Access, at: Located) -> Shadow | None:
         """None while a screen will do."""

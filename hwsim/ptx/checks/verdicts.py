@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from hwsim.memory.order import wording
 from hwsim.memory.order.clocks import Role
+from hwsim.memory.order.flags import Flags
 from hwsim.memory.order.shadow import Conflicts, Shadow
 from hwsim.memory.order.stamps import AGENT_MASK, ASYNC_PROXY, Access, Scope, View
 from hwsim.numerics.arrays import Array
@@ -18,6 +20,7 @@ from hwsim.ptx.checks.agents import Agents, Use
 from hwsim.ptx.checks.attempts import Attempt, Poison, RunAgain
 from hwsim.ptx.checks.demotions import Demotion
 from hwsim.ptx.checks.origins import Doubt, Origin
+from hwsim.ptx.link.program import Effect
 from hwsim.ptx.machine.regions import Located
 from hwsim.ptx.machine.wave import Wave
 
@@ -33,6 +36,7 @@ class Trial:
     attempt: Attempt
     agents: Agents
     shadow: Shadow
+    flags: Flags
     access: Access
     at: Located
     data: Array | None
@@ -55,9 +59,13 @@ class Trial:
     def _judge_pair(self, earlier: Use, conflicts: Conflicts) -> list[Doubt]:
         """First see in what sense they are ordered after all, and then whether a proxy fence lies between."""
         doubts = []
+        conflicts = conflicts.where(~self._were_seen(earlier, conflicts, self.later.view))
+        if not conflicts.entry.size:
+            return []
         needs_fence = self.later.view is not View.ORDERED and not conflicts.stamps[0] & ASYNC_PROXY
         if needs_fence:
-            unfenced, conflicts = _parted(conflicts, self._knows(conflicts, View.ORDERED))
+            is_ordered = self._knows(conflicts, View.ORDERED) | self._were_seen(earlier, conflicts, View.ORDERED)
+            unfenced, conflicts = _parted(conflicts, is_ordered)
             doubts += self._judge_unfenced(earlier, unfenced)
         if self.attempt.has_skipped_flags and conflicts.entry.size and self.attempt.findings.checks == "strict":
             self._follow_every_flag()
@@ -132,6 +140,33 @@ class Trial:
     def _follow_every_flag(self) -> None:
         self.attempt.focus.every_flag = True
         raise RunAgain
+
+    def _were_seen(self, earlier: Use, conflicts: Conflicts, view: View) -> Array:
+        """Whether each earlier access is a signal that was observed by somebody whom the later one knows of."""
+        seen = np.zeros(conflicts.entry.size, bool)
+        if earlier.is_on_mbarrier and not earlier.writes and Effect.READS not in earlier.step.effects:
+            # The later access conflicts with that wait too, unless it knows of it.
+            barriers = self.wave.mbarriers.at(conflicts.offsets & ~7)
+            return np.asarray(
+                conflicts.stamps >> self.attempt.history.time_shift <= self.wave.checks.phases.seen_until(barriers)
+            )
+        if not (earlier.writes and earlier.scope):
+            return seen
+        addresses = (conflicts.offsets & -earlier.width) + self.at.region.base
+        samples, groups = distinct(distinct(addresses)[1] << 32 | conflicts.entry)
+        for group, sample in enumerate(samples.tolist()):
+            members, sightings = groups == group, self.flags.sightings_at(int(addresses[sample]))
+            if sightings:
+                is_known = partial(self._knows_of, int(conflicts.entry[sample]), view)
+                seen[members] = sightings.were_seen(conflicts.stamps[members], is_known)
+            if not seen[members].all():  # there is a finding, whatever the rest would say
+                break
+        return seen
+
+    def _knows_of(self, entry: int, view: View, stamps: Array) -> Array:
+        return self.agents.clocks.knows(
+            self.access, np.full(stamps.size, entry), stamps, view, local=self.shadow.is_local
+        )
 
     def _knows(self, conflicts: Conflicts, view: View) -> Array:
         return self.agents.clocks.knows(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hwsim.errors import InvalidInput, LintWarning, warn
-from hwsim.memory import Memory
+from hwsim.memory.space import Memory, bytes_of
 from hwsim.numerics.arrays import Array, as_numpy
 from hwsim.ptx.link.addresses import FIRST_GLOBAL_REGION, FIRST_LASTING_REGION, REGIONS, region_address
 from hwsim.ptx.machine.regions import WIDEST_ACCESS, Region
@@ -125,7 +125,7 @@ def _bytes_of(value: Any) -> Array:
         raise InvalidInput("it has gaps or is transposed, but a kernel sees only a pointer. Pass a row-major array.")
     if isinstance(value, np.ndarray) and not value.dtype.isnative:
         array = np.frombuffer(array.tobytes(), array.dtype)  # read-only, since a result would be lost in this copy
-    return Memory.over(array.view(np.uint8) if array.dtype == bool else array).bytes  # a kernel's bool is a byte
+    return bytes_of(array.view(np.uint8) if array.dtype == bool else array, "it")  # a kernel's bool is a byte
 
 
 def _storage_of(data: Array) -> Array:

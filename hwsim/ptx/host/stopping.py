@@ -42,6 +42,7 @@ class Breakpoint:
                 is_alias = shared.allocation_at(variable.address) is not None
                 size = 0 if is_alias else variable.size or shared.size - variable.address
                 shared.allocate(size, align=1, name=variable.name, address=variable.address)
+        wave.accumulators.settle(wave.setup.program.registers, wave.axis.everyone)
         first = self._rank * wave.axis.pitch
         visible = step.scope.visible_registers().items()
         registers = {name: wave.registers[each.slot][first : first + wave.axis.block].copy() for name, each in visible}

@@ -46,19 +46,19 @@ def _atomic(site: Site) -> Run:
         "shared": reduction(name, element_type),
     }
     semantics = semantics_of(site, "relaxed", "gpu")
-    use = Use(step.place, True, semantics.scope, step=step)
+    use = Use(step.place, True, semantics.scope, step=step, width=bits * count // 8)
     step.effects = Effect.READS | Effect.POLLS
 
     def run(wave: CheckedWave, threads: Threads) -> None:
         checks, is_used = wave.checks, wave.setup.flow.is_used(step)
         is_sum = name == "add" and isinstance(format, FloatFormat) and not is_used
         addresses = wave.addresses(pointer, threads)
-        for at in wave.spaces.locate(pointer.space, addresses, bits * count // 8, threads, is_deferred=is_sum):
+        for at in wave.spaces.locate(pointer.space, addresses, use.width, threads, is_deferred=is_sum):
             if at.region.space not in operations:
                 raise at.threads.fault(f"there are no atomics on {at.region.name}.")
             operands = [wave.read_all(sources, at.threads).view(format.code_dtype) for sources in inputs]
             if semantics.acquires:
-                checks.signal(step, at, semantics, writes=False)
+                checks.before_signal(step, at, semantics)
             old, doubts = modify(wave, use, at, operations[at.region.space], operands, is_sum=is_sum)
             wrote = (old == operands[0]).all(axis=1) if name == "cas" else np.ones(at.ids.size, bool)
             checks.signal(step, at, semantics, writes=wrote)

@@ -184,7 +184,7 @@ def _wait(site: Site) -> Run:
             wave.mbarriers.block(blocked, numbers[threads.read(blocked.flags)])
         if passing:
             wave.write(result, passing, 1)
-        if passing and wave.checks.are_on and result in wave.setup.flow.deciding:  # else it might as well have failed
+        if passing and wave.checks.are_on and wave.setup.flow.is_used(site.step):  # else it might as well have failed
             wave.checks.phases.observe(use, passing.ids, numbers[is_complete], semantics, by_parity=by_parity)
         return blocked
 

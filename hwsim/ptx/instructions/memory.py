@@ -42,8 +42,10 @@ def _load(site: Site) -> Run:
             data = at.read()
             if semantics.scope:
                 note_poll(wave, step, at, data)
-                checks.signal(step, at, semantics, writes=False)
+                checks.before_signal(step, at, semantics)
             fill_registers(wave, results, at.threads, data.view(dtype), checks.read(use, at))
+            if semantics.scope:
+                checks.signal(step, at, semantics, writes=False)
             checks.count_banks(step, at)
             if at.region.space == "const":
                 _lint_unset_constants(wave, step, at)
@@ -69,7 +71,8 @@ def _store(site: Site) -> Run:
     given, step = site.operands("address a policy", policy="L2::cache_hint" in site), site.step
     bits, semantics, pointer = bits_of_type(site.choice(_TYPES)), semantics_of(site), site.pointer(given.address)
     sources = [site.data(element, bits, wider=True) for element in site.elements(given.a, site.vector_length)]
-    width, use = bits * len(sources) // 8, Use(step.place, True, semantics.scope, step=step)
+    width = bits * len(sources) // 8
+    use = Use(step.place, True, semantics.scope, step=step, width=width)
 
     def run(wave: CheckedWave, threads: Threads) -> None:
         checks = wave.checks

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from hwsim.ptx.instructions.matrices import bound, fragment_results, fragment_so
 from hwsim.ptx.instructions.table import decodes
 from hwsim.ptx.link.program import Source
 from hwsim.ptx.link.site import Site
+from hwsim.ptx.machine.accumulators import Kept
 from hwsim.ptx.machine.threads import Threads
 from hwsim.ptx.syntax.tree import Operand
 from hwsim.warpgroup import Descriptor
@@ -130,6 +131,7 @@ class _Multiply:
         )
         step = self._step = site.step
         self._accumulator = tuple(fragment_results(site, given.d, op.layout("d")))
+        self._members, self._key = frozenset(self._accumulator), (self._accumulator, op.n)
         step.data = [Source(register) for register in self._accumulator]
         self._fragment = [] if a_is_shared else fragment_sources(site, given.a, op.layout("a"))
         self._a = _SharedOperand(site, op, "a", given.a, given.trans_a) if a_is_shared else None
@@ -144,6 +146,7 @@ class _Multiply:
 
     def __call__(self, wave: CheckedWave, threads: Threads) -> None:
         op, step = self._op, self._step
+        wave.accumulators.settle(self._held_a, threads)
         if self._a:
             a, spoilt_rows = self._a.read(wave, threads)
         else:
@@ -158,7 +161,8 @@ class _Multiply:
         c = self._read_accumulator(wave, threads)
         c.codes[~uniform(wave, step, self._scale_d, threads, 128)] = 0
         a, b = negated(op, "a", a, self._scales[0]), negated(op, "b", b, self._scales[1])
-        self._write_accumulator(wave, threads, self._product(wave, threads, a, b, c))
+        d, write_back = self._product(wave, threads, a, b, c), partial(self._write_accumulator, wave, threads)
+        wave.accumulators.keep(self._key, threads, Kept(d, self._members, write_back))
         for flags, origin in spoilt_rows:
             self._spoil(wave, threads, Doubt(flags[:, :, None], origin))
         for flags, origin in spoilt_columns:
@@ -174,6 +178,9 @@ class _Multiply:
 
     def _read_accumulator(self, wave: CheckedWave, threads: Threads) -> BitArray:
         format, (to_matrix, _) = self._op.format("d"), _accumulator_maps(self._op.layout("d"))
+        if (kept := wave.accumulators.take(self._key, threads)) is not None:
+            return BitArray(kept, format)
+        wave.accumulators.settle(self._accumulator, threads)
         words = np.empty((threads.count // 128, len(self._accumulator), 128), np.uint32)
         for index, register in enumerate(self._accumulator):
             words[:, index] = threads.read(wave.registers[register.slot]).reshape(-1, 128)

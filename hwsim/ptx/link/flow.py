@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
 from operator import or_
@@ -36,6 +36,7 @@ class Flow:
         self._blocks = {
             start: range(start, end) for start, end in zip(starts, [*starts[1:], len(self._steps)], strict=True)
         }
+        self._is_used: dict[Step, bool] = {}
         self._settled: dict[Step, bool] = {}
 
     def successors(self, step: Step) -> list[int]:
@@ -85,15 +86,8 @@ class Flow:
         return self._rows(self.temporaries)
 
     @cached_property
-    def used(self) -> set[Register]:
+    def _ever_read(self) -> set[Register]:
         return {register for step in self._steps for register in step.reads}
-
-    @cached_property
-    def deciding(self) -> set[Register]:
-        """The registers that can reach a guard, a condition or an address."""
-        roots = [source.register for step in self._steps for source in (*step.controls, step.guard) if source]
-        stores = [step for step in self._steps if not step.writes]
-        return sources_of([*roots, *(source.register for step in stores for source in step.data)], self._steps)
 
     @cached_property
     def polls(self) -> bool:
@@ -101,7 +95,29 @@ class Flow:
         return any(Effect.POLLS in step.effects and self.is_used(step) for step in self._steps)
 
     def is_used(self, step: Step) -> bool:
-        return not self.used.isdisjoint(step.writes)
+        """Whether, on some path, its result reaches anything but other registers: a guard, an address or memory."""
+        if step not in self._is_used:
+            self._is_used[step] = self._search_for_use(step)
+        return self._is_used[step]
+
+    def _search_for_use(self, origin: Step) -> bool:
+        def onward(step: Step, registers: Iterable[Register]) -> list[tuple[int, Register]]:
+            return [(number, each) for each in registers if each in self._ever_read for number in self.successors(step)]
+
+        frontier, seen = deque(onward(origin, origin.writes)), set()
+        while frontier:
+            place = number, register = frontier.popleft()
+            step = self._steps[number]
+            if place in seen:
+                continue
+            seen.add(place)
+            if register in step.reads:
+                if Effect.PURE not in step.effects:
+                    return True
+                frontier += onward(step, step.writes)
+            if step.guard or register not in step.writes:
+                frontier += onward(step, [register])
+        return False
 
     def is_settled(self, load: Step) -> bool:
         """Whether, on every path, a load is complete before its thread can let a bulk copy start.

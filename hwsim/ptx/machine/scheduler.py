@@ -16,6 +16,7 @@ import numpy as np
 from hwsim.errors import Fault, Hazard, HwsimError, Unsupported
 from hwsim.numerics.arrays import Array
 from hwsim.ptx.link.program import Meeting, Source, Step
+from hwsim.ptx.machine.accumulators import Accumulators
 from hwsim.ptx.machine.idling import Idling
 from hwsim.ptx.machine.meetings import Meetings
 from hwsim.ptx.machine.observer import Observer
@@ -59,6 +60,7 @@ class Machine(Protocol):
 
     axis: Axis
     registers: list[Array]
+    accumulators: Accumulators
 
     @property
     def checks(self) -> Observer: ...
@@ -217,6 +219,8 @@ class Scheduler:
             self.step = step = steps[number]
             if self._stops and self._stops(step, threads):
                 raise _Breakpoint
+            if step.touches:
+                wave.accumulators.settle(step.touches, threads)
             if step.guard or step.meeting:
                 staying = self._run_selectively(step, threads)
             else:
