@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -78,8 +79,14 @@ class PerformanceWarning(HwsimWarning):
     """The result is right, but could come much sooner."""
 
 
+heard: ContextVar[list[tuple[type[HwsimWarning], str]] | None] = ContextVar("heard", default=None)
+"""A list that gets a copy of each warning, whatever Python's filters then do with it."""
+
+
 def warn(category: type[HwsimWarning], message: str) -> None:
     """Warn, and blame the innermost caller outside hwsim."""
+    if (copies := heard.get()) is not None:
+        copies.append((category, message))
     warnings.warn(message, category, stacklevel=_outside_caller()[1])
 
 

@@ -2,3 +2,16 @@
 
 A front end holds no semantics: it turns a framework's calls into calls on one `hwsim.ptx.Device`.
 """
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hwsim.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from hwsim.frontends import triton
+
+__all__ = ["triton"]
+
+__getattr__, __dir__ = on_first_use(globals(), {})

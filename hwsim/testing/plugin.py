@@ -1,9 +1,10 @@
-"""The pytest plugin. Until a test uses its marker or fixtures, it imports nothing, not even NumPy."""
+"""The pytest plugin. Until `--hwsim`, its marker or a fixture asks for more, it imports nothing, not even NumPy."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
@@ -11,11 +12,42 @@ import pytest
 import hwsim
 
 if TYPE_CHECKING:
+    from argparse import Namespace
+
     from hwsim.amx import TileUnit
     from hwsim.warpgroup import Warpgroup
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("hwsim", "running GPU tests on hwsim").addoption
+    add("--hwsim", nargs="?", const="sm_90", metavar="ARCH", help="simulate this GPU (sm_90) for Triton and torch")
+    add("--hwsim-checks", default="error", metavar="MODE", help="error (the default), strict, warn or off")
+    add("--hwsim-sms", type=int, metavar="N", help="how many multiprocessors the GPU reports")
+    add("--hwsim-autotune", default="first", metavar="WHICH", help="configurations to run: first, all or a number")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest.py may ask for a GPU as it is imported."""
+    _start_gpu(early_config, early_config.known_args_namespace)
+
+
+def _start_gpu(config: pytest.Config, options: Namespace) -> None:
+    if options.hwsim is None or config.pluginmanager.has_plugin("hwsim-gpu"):
+        return
+    from hwsim.testing.gpu_plugin import GpuPlugin
+
+    if Path(options.hwsim.partition("::")[0] or "-").exists() and not options.hwsim.startswith("sm_"):
+        raise pytest.UsageError(f"--hwsim took {options.hwsim} for a chip. Write --hwsim=sm_90, or put it last.")
+    settings = {"checks": options.hwsim_checks, "sms": options.hwsim_sms, "autotune": options.hwsim_autotune}
+    try:
+        config.pluginmanager.register(GpuPlugin(config, arch=options.hwsim, **settings), "hwsim-gpu")
+    except hwsim.HwsimError as error:
+        raise pytest.UsageError(f"--hwsim: {error}") from None
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    _start_gpu(config, config.option)
     config.addinivalue_line(
         "markers",
         "hwsim(arch=, unit=, match=): run the test for each chip (its argument `arch`), "

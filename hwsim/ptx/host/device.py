@@ -38,10 +38,10 @@ class Device:
         """From PTX text, or from the file that holds it."""
         return Module(_OnDevice(self, self._allocations, source))
 
-    def address_of(self, array: ArrayLike) -> int:
-        """The pointer that a kernel gets for this array, to put in a table or a struct."""
+    def address_of(self, array: ArrayLike, name: str = "the array") -> int:
+        """The pointer that a kernel gets for this array, to put in a table or a struct. Errors call it `name`."""
         try:
-            return self._allocations.address_of(View.of("the array", array))
+            return self._allocations.address_of(View.of(name, array))
         except InvalidInput as error:
             raise InvalidInput(f"The array has no address: {error}") from None
 

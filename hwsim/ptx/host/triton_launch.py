@@ -1,4 +1,4 @@
-"""Compiling a Triton kernel for NumPy arguments with no GPU, and passing them as Triton's own launcher does."""
+"""Compiling a Triton or Gluon kernel for NumPy arguments with no GPU, and running it once."""
 
 from __future__ import annotations
 
@@ -6,24 +6,28 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
 from hwsim.errors import InvalidInput
-from hwsim.isa.chips import DEFAULT_ARCH, chip_of
+from hwsim.isa.chips import DEFAULT_ARCH, Chip, chip_of
 from hwsim.memory import Memory
 from hwsim.memory.space import flat_span
 from hwsim.numerics.arrays import Array, as_numpy
 from hwsim.ptx.host.allocations import View, by_owner, start_together
 from hwsim.ptx.host.kernel import load
 from hwsim.ptx.host.results import Launch
+from hwsim.ptx.host.triton_arguments import Passing, cluster_of, ctas_of
+from hwsim.ptx.link.linker import shared_start
+from hwsim.ptx.machine.residency import multiprocessors_of
 from hwsim.warpgroup import TensorMap
 
 Grid = int | Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 
 _SWIZZLES = (0, 32, 64, 128)
-_SCALARS = {"fp16": np.float16, "fp32": np.float32, "fp64": np.float64}
 _loaded = lru_cache(maxsize=16)(load)
 
 
@@ -50,7 +54,8 @@ def launch_triton(
 ) -> Launch:
     """Run `kernel[grid](*args, **keywords)` on the CPU. `launch_options` go to `Kernel.launch`.
 
-    Pass NumPy arrays or CPU tensors, and `TensorMap(array, box=block_shape)` for a tensor descriptor.
+    Pass NumPy arrays or CPU tensors, and `TensorMap(array, box=block_shape)` for a tensor descriptor. An autotuned
+    kernel runs its first configuration that fits the chip.
     """
     call = compile_triton(kernel, grid, *args, arch=arch, **keywords)
     if 0 in call.grid:
@@ -62,49 +67,82 @@ def launch_triton(
 def compile_triton(kernel: Any, grid: Grid, *args: Any, arch: str = DEFAULT_ARCH, **keywords: Any) -> TritonCall:
     """As `launch_triton`, without running it."""
     try:
-        import triton
         from triton.backends.compiler import GPUTarget
-        from triton.compiler import ASTSource, make_backend
-        from triton.runtime.jit import JITFunction, create_function_from_signature
+        from triton.runtime import driver
     except ImportError as error:
         raise InvalidInput(f"Triton cannot be imported ({error}). Install the 'triton' extra.") from None
-    if not isinstance(kernel, JITFunction):
-        raise InvalidInput(
-            f"kernel is a {type(kernel).__name__}. Pass a @triton.jit function, with TRITON_INTERPRET unset; "
-            "for an autotuned one, pass its .fn with one configuration's keywords."
-        )
-    target = GPUTarget("cuda", chip_of(arch).number, 32)
-    backend = make_backend(target)
-    bind = create_function_from_signature(kernel.signature, kernel.params, backend)
+    chip = chip_of(arch)
+    target = GPUTarget("cuda", chip.number, 32)
     stand_in = partial(_stand_in, offsets=_offsets([*args, *keywords.values()]))
+    args, keywords = tuple(map(stand_in, args)), {name: stand_in(value) for name, value in keywords.items()}
+    # A kernel may ask the active driver what it is being compiled for.
+    with patch.object(driver, "_active", SimpleNamespace(get_current_target=lambda: target)):
+        for function, settings in _configurations(kernel, args, keywords):
+            call = _compiled(function, grid, args, settings, target)
+            if call.shared <= most_shared_bytes(chip):
+                break
+    return call
+
+
+def most_shared_bytes(chip: Chip) -> int:
+    """What one CTA may ask for."""
+    return 1024 * multiprocessors_of(chip).shared_kb - shared_start(chip)
+
+
+def _configurations(kernel: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """The function beneath any autotuners and heuristics, with each set of keywords that they would give it."""
+    from triton.runtime import Autotuner, Heuristics, JITFunction
+
+    if isinstance(kernel, JITFunction):
+        yield kernel, keywords
+        return
+    if not isinstance(kernel, Autotuner | Heuristics):
+        raise InvalidInput(
+            f"kernel is a {type(kernel).__name__}. "
+            "Pass a @triton.jit or @gluon.jit function, with TRITON_INTERPRET unset."
+        )
+    named = dict(zip(kernel.arg_names, args, strict=False))
+    if isinstance(kernel, Heuristics):
+        for name, heuristic in kernel.values.items():
+            keywords = {**keywords, name: heuristic({**named, **keywords})}
+        yield from _configurations(kernel.fn, args, keywords)
+        return
+    kernel.nargs = named  # which prune_configs reads
+    configs, kernel.nargs = kernel.prune_configs(keywords), None
+    if not configs:
+        raise InvalidInput("The autotuner's pruning leaves no configuration for these arguments.")
+    for config in configs:
+        settings = {**config.all_kwargs(), **keywords}
+        if config.pre_hook:
+            config.pre_hook({**named, **settings})
+        yield from _configurations(kernel.fn, args, settings)
+
+
+def _compiled(kernel: Any, grid: Grid, args: Sequence[Any], keywords: dict[str, Any], target: Any) -> TritonCall:
+    import triton
+
+    keywords = {**keywords, "debug": keywords.get("debug", kernel.debug) or triton.knobs.runtime.debug}
+    *_, backend, bind = kernel.create_binder()  # which also chooses between Triton's and Gluon's ASTSource
     try:
-        bound, specialisation, options = bind(*map(stand_in, args), **{k: stand_in(v) for k, v in keywords.items()})
+        bound, specialisation, options = bind(*args, **keywords)
         options, signature, constants, attributes = kernel._pack_args(backend, options, bound, specialisation, options)
     except (TypeError, KeyError) as error:
         cause = str(error).replace("dynamic_func", kernel.__name__)
         raise InvalidInput(f"The arguments do not fit {kernel.__name__}: {cause}.") from None
-    compiled = triton.compile(ASTSource(kernel, signature, constants, attributes), target, options.__dict__)
+    compiled = triton.compile(kernel.ASTSource(kernel, signature, constants, attributes), target, options.__dict__)
     metadata = compiled.metadata
-    sizes = grid(bound) if callable(grid) else grid
-    sizes = tuple(sizes) if isinstance(sizes, Sequence) else (sizes,)
-    sizes = (sizes[0] * metadata.num_ctas, *sizes[1:])
-    maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
-    passed = [each for name, type in signature.items() for each in _passed(bound[name], type, maps)]
-    for scratch in ("global_scratch_size", "profile_scratch_size"):
-        if (size := getattr(metadata, scratch, None)) is not None:
-            passed.append(np.zeros(size * math.prod(sizes), np.uint8) if size else None)
-    cluster, cooperative = (
-        (metadata.num_ctas, 1, 1) if metadata.num_ctas > 1 else None,
-        metadata.launch_cooperative_grid,
-    )
-    return TritonCall(
-        compiled.asm["ptx"], sizes, 32 * metadata.num_warps, metadata.shared, passed, cluster, cooperative
-    )
+    programs = grid(bound) if callable(grid) else grid
+    ctas = ctas_of(programs if isinstance(programs, Sequence) else (programs,), metadata)
+    passed = Passing(_pointer, _tensor_map).parameters(bound.values(), signature.values(), metadata)
+    for size in (metadata.global_scratch_size, metadata.profile_scratch_size):
+        passed.append(np.zeros(size * math.prod(ctas), np.uint8) if size else None)
+    block, cooperative = 32 * metadata.num_warps, metadata.launch_cooperative_grid
+    return TritonCall(compiled.asm["ptx"], ctas, block, metadata.shared, passed, cluster_of(metadata), cooperative)
 
 
 @dataclass
 class _Tensor:
-    """What Triton asks of a torch tensor."""
+    """What Triton and a kernel's heuristics ask of a torch tensor."""
 
     array: Array
     offset: int = 0
@@ -112,6 +150,10 @@ class _Tensor:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.array.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
 
     def data_ptr(self) -> int:
         return self.offset
@@ -141,36 +183,35 @@ def _stand_in(argument: Any, offsets: dict[int, int]) -> Any:
         array = argument.array
         strides = [stride // array.itemsize for stride in array.strides]
         descriptor = TensorDescriptor(_Tensor(array), list(array.shape), strides, list(argument.box))
-        descriptor.padding, descriptor.round_f32_to_tf32 = argument.oob_fill, argument.format.name == "tf32"
+        descriptor.padding = argument.oob_fill
+        if argument.format.name == "tf32":
+            descriptor.round_f32_to_tf32 = True
         return descriptor
     if isinstance(argument, np.generic):
         return argument.item()
     return _Tensor(argument, offsets.get(id(argument), 0)) if isinstance(argument, np.ndarray) else argument
 
 
-def _passed(value: Any, type: Any, maps: Iterator[dict[str, Any]]) -> list[Any]:
-    """The PTX parameters that one argument becomes."""
-    if isinstance(type, tuple):
-        return [each for part, part_type in zip(value, type, strict=True) for each in _passed(part, part_type, maps)]
-    if type == "constexpr":
-        return []
-    if type.startswith("*"):
-        return [flat_span(_array_of(value))]
-    if not type.startswith("tensordesc"):
-        return [_SCALARS[type](value) if type in _SCALARS else value]
-    base, padded = _array_of(value.base), value.padding == "nan"
-    rounded = getattr(value, "round_f32_to_tf32", False)
-    if (layout := next(maps, None)) is None:  # before Hopper, a descriptor is only a pointer
-        return [flat_span(base), *value.shape, *value.strides, padded, rounded, *value.shape, *value.strides]
-    strides, data = [stride * base.itemsize for stride in value.strides], Memory.over(flat_span(base)).bytes
+def _pointer(tensor: Any) -> Array:
+    return flat_span(_array_of(tensor))
+
+
+def _tensor_map(descriptor: Any, layout: dict[str, Any]) -> TensorMap:
+    base = _array_of(descriptor.base)
+    strides, data = [stride * base.itemsize for stride in descriptor.strides], Memory.over(flat_span(base)).bytes
     try:
-        array = np.ndarray(tuple(value.shape), base.dtype, data, strides=strides)
+        array = np.ndarray(tuple(descriptor.shape), base.dtype, data, strides=strides)
     except (TypeError, ValueError):
         raise InvalidInput("A tensor descriptor's shape and strides reach past its array. Correct them.") from None
-    swizzle, dtype = _SWIZZLES[layout["swizzle"]], "tf32" if rounded else None
-    tensor_map = TensorMap(array, layout["block_size"], swizzle, oob_fill=value.padding, dtype=dtype)
-    return [tensor_map, *value.shape, *value.strides]
+    dtype = "tf32" if getattr(descriptor, "round_f32_to_tf32", False) else None
+    return TensorMap(
+        array, layout["block_size"], _SWIZZLES[layout["swizzle"]], oob_fill=descriptor.padding, dtype=dtype
+    )
 
 
 def _array_of(tensor: Any) -> Array:
+    from triton.runtime.jit import TensorWrapper
+
+    if isinstance(tensor, TensorWrapper):  # from triton.reinterpret
+        return _array_of(tensor.base)
     return tensor.array if isinstance(tensor, _Tensor) else as_numpy(tensor, "A tensor")

@@ -1,0 +1,78 @@
+"""`Gpu`: the one `Device` of a simulation, and what it has found."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from hwsim.errors import Fault, Hazard, InvalidInput, check_choice, check_int, heard, unknown_name
+from hwsim.frontends.triton.sources import Source
+from hwsim.frontends.triton.storages import Storages
+from hwsim.frontends.triton.summary import Summary
+from hwsim.isa.chips import chip_of
+from hwsim.memory.findings import CHECKS
+from hwsim.ptx import Device, Kernel, Launch
+from hwsim.ptx.host.triton_launch import most_shared_bytes
+from hwsim.ptx.machine.residency import multiprocessors_of
+
+REGISTERS_PER_SM = 1 << 16
+_SET_BY_TRITON = ("self", "grid", "block", "shared", "args", "arch", "cluster", "cooperative")
+
+
+class Gpu:
+    """What `simulate` gives: its `device`, the `summary` so far, and the `last_launch`."""
+
+    def __init__(
+        self, arch: str, checks: str, sms: int | None, autotune: str | int, launch_options: dict[str, Any]
+    ) -> None:
+        self.device, self.chip = Device(arch, sms), chip_of(arch)
+        self.multiprocessor, self.most_shared_bytes = multiprocessors_of(self.chip), most_shared_bytes(self.chip)
+        self.autotune = _autotune_choice(autotune)
+        self.storages = Storages(self.device)
+        self.summary = Summary(self.chip.name)
+        self.last_launch: Launch | None = None
+        known = [name for name in inspect.signature(Kernel.launch).parameters if name not in _SET_BY_TRITON]
+        for name in launch_options.keys() - known:
+            raise unknown_name("option", name, [*known, "sms", "autotune"])
+        self._options = {"checks": check_choice("checks", checks, CHECKS), **launch_options}
+        self._has_run: set[Kernel] = set()
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        return divmod(self.chip.number, 10)
+
+    def launch(self, kernel: Kernel, source: Source, **arguments: Any) -> None:
+        self.storages.drop_moved()
+        self.summary.launches[kernel.name] += 1
+        is_new = kernel not in self._has_run  # counting banks is slow, and they seldom change between launches
+        self._has_run.add(kernel)
+        with self._reporting(kernel.name, source):
+            launch = self.last_launch = kernel.launch(**{"banks": is_new, **self._options, **arguments})
+        self.summary.add(kernel.name, launch, source)
+
+    @contextmanager
+    def _reporting(self, name: str, source: Source) -> Iterator[None]:
+        warnings: list[Any] = []
+        token = heard.set(warnings)
+        try:
+            yield
+        except (Hazard, Fault) as error:
+            self.summary.add_finding(name, error, source)
+            # The machine's own frames would only bury the kernel's line.
+            raise error.with_traceback(source.traceback_to(error)) from None
+        finally:
+            heard.reset(token)
+            self.summary.add_assumptions(name, warnings)
+
+
+def _autotune_choice(autotune: str | int) -> str | int:
+    if not isinstance(autotune, str):
+        return check_int("autotune", autotune, 0)
+    if autotune.strip().isdecimal():
+        return int(autotune)
+    try:
+        return check_choice("autotune", autotune, ("first", "all"))
+    except InvalidInput:
+        raise InvalidInput(f"autotune cannot be {autotune!r:.80}. Use 'first', 'all' or a number from 0.") from None

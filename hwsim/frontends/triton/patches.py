@@ -1,0 +1,91 @@
+"""Changes to other libraries, made when those are imported and undone together."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import wraps
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+_ABSENT = object()
+
+
+class Patches(ExitStack):
+    """Closing it undoes them, the last first."""
+
+    def set(self, owner: object, name: str, value: object) -> None:
+        before = vars(owner).get(name, _ABSENT)
+        setattr(owner, name, value)
+        if before is _ABSENT:
+            self.callback(delattr, owner, name)
+        else:
+            self.callback(setattr, owner, name, before)
+
+    def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+        """`wrapper` gets the original function, and then its arguments."""
+        original = getattr(owner, name)
+
+        @wraps(original)
+        def wrapped(*args: Any, **keywords: Any) -> Any:
+            __tracebackhide__ = True
+            return wrapper(original, *args, **keywords)
+
+        self.set(owner, name, wrapped)
+
+    def set_aside(self, kind: type, method: str, cache: str, fresh: Callable[[Any], object]) -> None:
+        """Each instance gets a `fresh` value for its attribute `cache`, when it first calls `method`."""
+        original, seen = inspect.unwrap(getattr(kind, method)), set()  # an outer simulation's wrapper is left out
+
+        @wraps(original)
+        def wrapped(instance: object, /, *args: Any, **keywords: Any) -> Any:
+            __tracebackhide__ = True
+            if id(instance) not in seen:
+                seen.add(id(instance))
+                self.set(instance, cache, fresh(instance))
+            return original(instance, *args, **keywords)
+
+        self.set(kind, method, wrapped)
+
+    def when_imported(self, name: str, patch: Callable[[], object]) -> None:
+        """Call `patch` as soon as the module is there, so that a library that goes unused is never loaded."""
+        if sys.modules.get(name):
+            patch()
+            return
+        watcher = _ImportWatcher(name, patch)
+        sys.meta_path.insert(0, watcher)
+        self.callback(sys.meta_path.remove, watcher)
+
+
+def returning(value: object) -> Callable[..., Any]:
+    """A function that gives `value`, whatever it is asked."""
+    return lambda *_, **__: value
+
+
+class _ImportWatcher:
+    def __init__(self, name: str, patch: Callable[[], object]) -> None:
+        self._name, self._patch, self._is_asleep = name, patch, False
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name != self._name or self._is_asleep:
+            return None
+        self._is_asleep = True  # while the other finders are asked
+        try:
+            spec = find_spec(name)
+        finally:
+            self._is_asleep = False
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module: ModuleType) -> None:
+                execute(module)
+                if module.__name__ == name and not self._is_asleep and self in sys.meta_path:
+                    self._is_asleep = True
+                    self._patch()
+
+            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+        return spec

@@ -1,0 +1,60 @@
+"""From a line of a Triton kernel's PTX back to the line of Python that the user wrote."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect
+from functools import cached_property
+from pathlib import Path
+from types import TracebackType
+from typing import NamedTuple
+
+_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*?)"', re.MULTILINE)
+_LOC = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)(?:.*inlined_at\s+(\d+)\s+(\d+))?")
+_PTX_LINE = re.compile(r"on line (\d+)")
+_TRITONS_OWN = re.compile(r"[/\\]triton[/\\](language|experimental|tools)[/\\]")
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{Path(self.file).name}:{self.line}"
+
+
+class Source:
+    """`definition` is the kernel's own `def`, which stands in where the PTX has no line."""
+
+    def __init__(self, name: str, ptx: str, definition: Place) -> None:
+        self._name, self._ptx, self._definition = name, ptx, definition
+
+    def place_of(self, ptx_line: int) -> Place:
+        """Code inlined from Triton's library, as `tl.sum` is, is put at the user's last line before it."""
+        starts, places = self._marks
+        return places[bisect(starts, ptx_line) - 1]
+
+    def place_in(self, error: Exception) -> Place:
+        """That of the first instruction that the message names."""
+        named = _PTX_LINE.search(str(error))
+        return self.place_of(int(named[1])) if named else self._definition
+
+    def traceback_to(self, error: Exception) -> TracebackType:
+        """A frame at the kernel's line, so that Python and pytest show it as they would any other."""
+        place = self.place_in(error)
+        code = compile("\n" * (place.line - 1) + "frame = __import__('sys')._getframe()", place.file, "exec")
+        names: dict[str, object] = {}
+        exec(code.replace(co_name=self._name), names)
+        return TracebackType(None, names.pop("frame"), -1, place.line)  # type: ignore[arg-type]
+
+    @cached_property
+    def _marks(self) -> tuple[list[int], list[Place]]:
+        files = {number: path for number, path in _FILE.findall(self._ptx) if not _TRITONS_OWN.search(path)}
+        starts, places = [0], [self._definition]
+        for number, text in enumerate(self._ptx.split("\n"), 1):
+            if mark := _LOC.match(text):
+                file, line = mark.group(1, 2) if mark[1] in files else mark.group(3, 4)
+                if file in files and int(line):
+                    starts.append(number)
+                    places.append(Place(files[file], int(line)))
+        return starts, places

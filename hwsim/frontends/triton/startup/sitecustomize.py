@@ -1,0 +1,24 @@
+"""Python runs this as it starts, if this folder is on PYTHONPATH: see `child.py`. The Python may be any version."""
+
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+
+
+def _run(name: str, folders: "list[str]") -> None:
+    spec = importlib.machinery.PathFinder.find_spec(name, folders)
+    if spec and spec.loader:
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if sys.version_info >= (3, 11):  # noqa: UP036
+    _run("hwsim", [str(_HERE.parents[3])])  # this very hwsim, even if the child's environment has none
+    from hwsim.frontends.triton.child import watch_imports
+
+    watch_imports()
+
+_run("sitecustomize", [folder for folder in sys.path if Path(folder) != _HERE])  # the one that this file hides

@@ -1,0 +1,189 @@
+"""`torch.cuda`, for one GPU on which all work is done at once, and in order."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+
+from hwsim.errors import Unsupported
+from hwsim.frontends.triton.gpu import REGISTERS_PER_SM, Gpu
+from hwsim.frontends.triton.patches import Patches, returning
+from hwsim.frontends.triton.tensors import is_asked_by_torch, is_cuda
+from hwsim.ptx.machine.threads import MAX_THREADS
+
+_MEMORY_BYTES = 16 << 30  # reported only: the host's memory is the real limit
+_NO_OPS = (
+    "init",
+    "synchronize",
+    "empty_cache",
+    "ipc_collect",
+    "reset_peak_memory_stats",
+    "reset_max_memory_allocated",
+    "set_stream",
+)
+_MEMORY_COUNTERS = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
+
+
+@dataclass(frozen=True)
+class Properties:
+    name: str
+    major: int
+    minor: int
+    multi_processor_count: int
+    max_threads_per_multi_processor: int
+    shared_memory_per_multiprocessor: int
+    shared_memory_per_block_optin: int
+    shared_memory_per_block: int = 48 << 10
+    regs_per_multiprocessor: int = REGISTERS_PER_SM
+    max_threads_per_block: int = MAX_THREADS
+    warp_size: int = 32
+    total_memory: int = _MEMORY_BYTES
+    is_integrated: int = 0
+    is_multi_gpu_board: int = 0
+
+
+class Event:
+    """Time is not modelled. Events tell how long the simulation took."""
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        self._seconds = 0.0
+
+    def record(self, stream: Stream | None = None) -> None:
+        self._seconds = time.perf_counter()
+
+    def elapsed_time(self, end: Event) -> float:
+        return 1000 * (end._seconds - self._seconds)
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        pass
+
+    def wait(self, stream: Stream | None = None) -> None:
+        pass
+
+
+class Stream(nullcontext[None]):
+    cuda_stream, device_index, device = 0, 0, torch.device("cuda", 0)
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        super().__init__()
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record()
+        return event
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        pass
+
+    def wait_event(self, event: Event) -> None:
+        pass
+
+    def wait_stream(self, stream: Stream) -> None:
+        pass
+
+
+def install(gpu: Gpu, patches: Patches) -> None:
+    properties = Properties(
+        f"NVIDIA {gpu.chip.aliases[0]} (hwsim)",
+        *gpu.capability,
+        gpu.device.sms,
+        gpu.multiprocessor.threads,
+        gpu.multiprocessor.shared_kb << 10,
+        gpu.most_shared_bytes,
+    )
+    constants = {
+        "is_available": True,
+        "is_initialized": True,
+        "device_count": 1,
+        "current_device": 0,
+        "get_device_name": properties.name,
+        "get_device_capability": gpu.capability,
+        "get_device_properties": properties,
+        "get_arch_list": [gpu.chip.name],
+        "is_bf16_supported": gpu.chip.number >= 80,
+        "is_tf32_supported": gpu.chip.number >= 80,
+        "is_current_stream_capturing": False,
+        "mem_get_info": (_MEMORY_BYTES, _MEMORY_BYTES),
+        **dict.fromkeys(("current_stream", "default_stream"), Stream()),
+        **dict.fromkeys(("device", "device_of", "stream"), nullcontext()),
+        **dict.fromkeys(_MEMORY_COUNTERS, 0),
+        **dict.fromkeys(_NO_OPS),
+    }
+    functions: dict[str, Callable[..., Any]] = {
+        **{name: returning(value) for name, value in constants.items()},
+        "set_device": _set_device,
+        "Stream": Stream,
+        "Event": Event,
+        "CUDAGraph": _refuse_graphs,
+        # Random numbers come from the CPU's generator.
+        **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
+        "get_rng_state": lambda device=None: torch.get_rng_state(),
+        "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
+    }
+    for name, function in functions.items():
+        if hasattr(torch.cuda, name):
+            patches.set(torch.cuda, name, _outside_torch(function, getattr(torch.cuda, name)))
+    for name in ("range_push", "range_pop", "mark"):
+        patches.set(torch.cuda.nvtx, name, returning(None))
+    patches.set(torch, "Generator", _calling(torch.Generator, _generator))
+    _install_autocast(patches)
+
+
+def _outside_torch(pretended: Callable[..., Any], real: Callable[..., Any]) -> Any:
+    def function(*args: Any, **keywords: Any) -> Any:
+        is_real = not torch.compiler.is_dynamo_compiling() and is_asked_by_torch()
+        return (real if is_real else pretended)(*args, **keywords)
+
+    return _calling(real, function, pretended) if isinstance(real, type) else function
+
+
+def _calling(real: type, make: Callable[..., Any], also: object = None) -> type:
+    """A class that is made by `make`. It can still stand in annotations, `isinstance` and subclasses' bases."""
+    kinds = (real, also) if isinstance(also, type) else real
+
+    class Meta(type(real)):  # type: ignore[misc]
+        __call__ = staticmethod(make)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, kinds)
+
+    return Meta(real.__name__, (real,), {"__module__": real.__module__})
+
+
+def _set_device(device: object) -> None:
+    is_cuda(device)
+
+
+def _generator(device: object = "cpu") -> Any:
+    return torch._C.Generator("cpu" if is_cuda(device) else device)
+
+
+def _refuse_graphs(*_: Any, **__: Any) -> NoReturn:
+    raise Unsupported("CUDA graphs are not modelled. Call the kernels directly.")
+
+
+def _install_autocast(patches: Patches) -> None:
+    """The CPU's autocast takes CUDA's place, with CUDA's default type."""
+
+    def start(original: Callable[..., None], self: Any, device_type: str, dtype: Any = None, *a: Any, **k: Any) -> None:
+        if device_type == "cuda":
+            device_type, dtype = "cpu", dtype or torch.float16
+        original(self, device_type, dtype, *a, **k)
+
+    def ask(original: Callable[[str], Any], device_type: str = "cuda") -> Any:
+        return original("cpu" if device_type == "cuda" else device_type)
+
+    patches.wrap(torch.autocast, "__init__", start)
+    patches.wrap(torch, "is_autocast_enabled", ask)
+    patches.wrap(torch, "get_autocast_dtype", ask)
