@@ -46,7 +46,7 @@ class Signals:
 
     def may_order(self, semantics: Semantics, reach: Scope) -> bool:
         """Whether such a signal could carry anything."""
-        return (semantics.releases and semantics.scope >= reach) or reach in self._at_last_fence
+        return semantics.scope >= reach and (semantics.releases or reach in self._at_last_fence)
 
     def send(self, threads: Array, groups: Array, count: int, semantics: Semantics, reach: Scope) -> Array:
         """For each of `count` groups of threads, the row that their signal carries."""
@@ -55,7 +55,7 @@ class Signals:
         if semantics.releases and semantics.scope >= reach:
             return rows
         rows = clocks.table.only_executed(rows)
-        if reach in self._at_last_fence:
+        if self.may_order(semantics, reach):
             return clocks.table.join(rows, clocks.release(threads, groups, count, self._at_last_fence[reach]))
         return rows
 
@@ -66,5 +66,6 @@ class Signals:
         elif np.count_nonzero(rows):
             if reach not in self._observed:
                 self._observed[reach] = clocks.new_rows(clocks.present.rows.size)
-            self._observed[reach][threads] = clocks.table.join(self._observed[reach][threads], rows)
+            if semantics.scope >= reach:
+                self._observed[reach][threads] = clocks.table.join(self._observed[reach][threads], rows)
             clocks.acquire(threads, clocks.table.only_executed(rows))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwsim.memory.order.stamps import View
+from hwsim.memory.order.flags import Flags
+from hwsim.memory.order.stamps import AGENT_MASK, View
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.grouping import distinct
 from hwsim.ptx.checks.agents import Agents, Use
@@ -20,11 +21,19 @@ from hwsim.ptx.machine.wave import Wave
 _WAIT_FOR_THE_CLUSTER = "Put barrier.cluster.arrive and .wait before the exit."
 
 
+class _Visits(NamedTuple):
+    """As [CTA, thread of its cluster], when and where one step last reached into that CTA."""
+
+    times: Array
+    offsets: Array
+
+
 class Lifetimes:
-    def __init__(self, wave: Wave[Any], agents: Agents, phases: Phases) -> None:
+    def __init__(self, wave: Wave[Any], agents: Agents, phases: Phases, flags: Flags) -> None:
         self._wave, self._agents, self._phases, self._clocks = wave, agents, phases, agents.clocks
+        self._flags = flags
         self._known_at_exit = self._clocks.new_rows(wave.axis.ctas)
-        self._last_visits: Array | None = None  # by CTA, when each thread of its cluster last reached into it
+        self._visits: dict[Use, _Visits] = {}
 
     def visit(self, use: Use, at: Located) -> None:
         """An access to other CTAs' shared memory. An asynchronous one is over when its mbarrier says so."""
@@ -32,10 +41,10 @@ class Lifetimes:
         ctas = at.offsets // at.region.pitch
         samples, _ = distinct(at.ids * axis.ctas + ctas)
         samples = samples[ctas[samples] != at.ids[samples] // axis.pitch]
-        threads, ctas = at.ids[samples], ctas[samples]
+        threads, ctas, offsets = at.ids[samples], ctas[samples], at.offsets[samples]
         rows = clocks.present.rows[threads]
         samples, _ = distinct(rows * axis.ctas + ctas)
-        has_started = self._executed(rows[samples]).reshape(-1, axis.ranks, axis.pitch).max(axis=2) > 0
+        has_started = self._known(rows[samples], View.EXECUTED).reshape(-1, axis.ranks, axis.pitch).max(axis=2) > 0
         is_early = ~has_started[np.arange(samples.size), ctas[samples] % axis.ranks]
         is_late = self._wave.scheduler.live.counts_by_cta[ctas] == 0
         if is_late.any():
@@ -44,9 +53,10 @@ class Lifetimes:
             cause = "may not have started. Put barrier.cluster.arrive and .wait before the access."
             self._report(use.place, threads[samples[is_early][0]], ctas[samples[is_early][0]], cause)
         if not use.queue:
-            if self._last_visits is None:
-                self._last_visits = np.zeros((axis.ctas, clocks.members), np.int32)
-            self._last_visits[ctas, threads % clocks.members] = self._agents.history.now
+            if use not in self._visits:
+                self._visits[use] = _Visits(*np.zeros((2, axis.ctas, clocks.members), np.int32))
+            visits, entries = self._visits[use], (ctas, threads % clocks.members)
+            visits.times[entries], visits.offsets[entries] = self._agents.history.now, offsets
 
     def exit(self, step: Step, threads: Threads) -> None:
         clocks, ctas = self._clocks, threads.ctas
@@ -56,8 +66,15 @@ class Lifetimes:
         ended = ctas[self._wave.scheduler.live.counts_by_cta[ctas] == 0]
         if ended.size and self._wave.has_mbarriers:
             self._check_copies(step, ended)
-        if ended.size and self._last_visits is not None:
-            self._check_visitors(ended, self._last_visits[ended])
+        for use, visits in self._visits.items() if ended.size else ():
+            late = np.argwhere(self._known(self._known_at_exit[ended], View.ORDERED) < visits.times[ended])
+            ctas, members = ended[late[:, 0]], late[:, 1]
+            if use.is_on_mbarrier and ctas.size:
+                barriers = self._wave.mbarriers.at(visits.offsets[ctas, members])
+                is_unseen = visits.times[ctas, members] > self._phases.seen_until(barriers)
+                ctas, members = ctas[is_unseen], members[is_unseen]
+            for cta, member in zip(ctas.tolist(), members.tolist(), strict=True):
+                self._judge_visit(use, cta, member, int(visits.times[cta, member]), int(visits.offsets[cta, member]))
 
     def _check_copies(self, step: Step, ctas: Array) -> None:
         if late := self._phases.copies_in_flight(ctas, self._known_at_exit[ctas]):
@@ -69,29 +86,29 @@ class Lifetimes:
             )
             wave.setup.findings.report("cta-lifetime", message, place)
 
-    def _check_visitors(self, ctas: Array, visits: Array) -> None:
-        axis, members = self._wave.axis, self._clocks.members
-        known = self._executed(self._known_at_exit[ctas])
-        late = np.argwhere(known < visits)
-        for index in distinct(visits[known < visits])[0]:
-            entry, member = late[index]
-            use, time = self._agents.history.kinds[visits[entry, member]], visits[entry, member]
-            demotion = None
-            if known[entry].reshape(-1, 32)[member >> 5].max() >= time:
-                demotion = Demotion.LOCKSTEP
-            elif (
-                isinstance(use, Use)
-                and use.is_on_mbarrier
-                and known[entry].reshape(-1, axis.pitch)[member // axis.pitch].max() >= time
-            ):
-                demotion = Demotion.LATE_ARRIVAL
-            thread = ctas[entry] // axis.ranks * members + member
-            self._report(use.place, thread, ctas[entry], f"may have exited by then. {_WAIT_FOR_THE_CLUSTER}", demotion)
+    def _judge_visit(self, use: Use, cta: int, member: int, time: int, offset: int) -> None:
+        """The CTA has ended, and none of its threads was ordered after this access."""
+        axis, history, row = self._wave.axis, self._agents.history, self._known_at_exit[cta]
+        ordered, executed = self._known(row, View.ORDERED), self._known(row, View.EXECUTED)
+        thread = cta // axis.ranks * self._clocks.members + member
+        sightings = self._flags.sightings_at(offset + self._wave.spaces.shared.base) if use.writes else None
+        if sightings:
+            stamp = self._agents.threads(np.array([thread]), use.role) + (time << history.time_shift)
+            if sightings.were_seen(stamp, lambda reads: ordered[reads & AGENT_MASK] >= reads >> history.time_shift)[0]:
+                return
+        demotion, of_its_warp = None, slice(member & ~31, member + 32 & ~31)
+        if ordered[of_its_warp].max() >= time:
+            demotion = Demotion.LOCKSTEP
+        elif use.is_on_mbarrier and executed.reshape(-1, axis.pitch)[member // axis.pitch].max() >= time:
+            demotion = Demotion.LATE_ARRIVAL
+        elif not use.writes and executed[of_its_warp].max() >= time:
+            demotion = Demotion.WEAK_HAND_BACK
+        self._report(use.place, thread, cta, f"may have exited by then. {_WAIT_FOR_THE_CLUSTER}", demotion)
 
-    def _executed(self, rows: Array) -> Array:
-        """How far each row knows every thread of its cluster to have come."""
+    def _known(self, rows: Array, view: View) -> Array:
+        """How far each row knows every thread of its cluster."""
         table = self._clocks.table
-        return np.asarray(table.times[rows, table.views.get(View.EXECUTED, 0), : self._clocks.members])
+        return np.asarray(table.times[rows, table.views.get(view, 0), : self._clocks.members])
 
     def _report(self, place: str, thread: int, target: int, cause: str, demotion: Demotion | None = None) -> None:
         wave = self._wave

@@ -12,6 +12,7 @@ from hwsim.memory.order.clocks import Role
 from hwsim.memory.order.signals import Semantics
 from hwsim.memory.order.stamps import View
 from hwsim.numerics.arrays import Array
+from hwsim.numerics.grouping import distinct
 from hwsim.ptx.checks.agents import Agents, Use
 from hwsim.ptx.checks.attempts import Attempt
 from hwsim.ptx.checks.banks import count_banks
@@ -49,7 +50,7 @@ class Checks:
 
     @cached_property
     def _lifetimes(self) -> Lifetimes:
-        return Lifetimes(self._wave, self.agents, self.phases)
+        return Lifetimes(self._wave, self.agents, self.phases, self.races.shared_flags)
 
     @cached_property
     def last_bulk_stores(self) -> Array:

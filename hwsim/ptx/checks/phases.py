@@ -31,6 +31,7 @@ _LAST_COPY, _COMPLETED, _COPY_BEFORE, _COMPLETED_BEFORE, _COPY_COMPLETED, _SEEN_
 class Phases:
     def __init__(self, wave: Wave[Any], agents: Agents) -> None:
         self._wave, self._agents, self._clocks, self._table = wave, agents, agents.clocks, agents.clocks.table
+        self._is_strict = wave.setup.findings.checks == "strict"
         self._rows: Array = np.zeros((0, 5), np.int64)
         self._times: Array = np.zeros((0, 6), np.int64)
         self._waits: Array = np.zeros((0, wave.axis.pitch), np.int32)  # when each thread saw the last phase end
@@ -40,12 +41,14 @@ class Phases:
             grown = (np.pad(each, ((0, lacking), (0, 0))) for each in (self._rows, self._times, self._waits))
             self._rows, self._times, self._waits = grown
             self._table.in_use[Phases] = self._rows
-        self._rows[barriers] = self._times[barriers] = self._waits[barriers] = 0
+        self._rows[barriers] = self._times[barriers, :_SEEN_UNTIL] = self._waits[barriers] = 0
 
     def arrive(self, threads: Array, barriers: Array, semantics: Semantics = _RELAXED) -> None:
         axis = self._wave.axis
         is_near = barriers % axis.ctas == threads // axis.pitch
         for reach, some in ((Scope.CTA, is_near), (Scope.CLUSTER, ~is_near)):
+            if Scope.WEAK < semantics.scope < reach and not self._is_strict:  # after a fence, any arrival will do
+                semantics = _RELAXED
             if np.count_nonzero(some):
                 samples, groups = distinct(barriers[some])
                 sent = self._agents.signals.send(threads[some], groups, samples.size, semantics, reach)
@@ -86,7 +89,7 @@ class Phases:
             self._check_waits_are_not_early(use, threads, barriers)
         self._times[barriers, _SEEN_UNTIL] = self._times[barriers, _COMPLETED]
         self._waits[barriers, threads % self._wave.axis.pitch] = self._agents.history.now
-        if self._wave.setup.findings.checks != "strict":  # a CTA's shared memory has no cache that could be stale
+        if not self._is_strict:  # a CTA's shared memory has no cache that could be stale
             semantics = semantics._replace(scope=Scope.CLUSTER)
         for reach, column in _RELEASED.items():
             self._agents.signals.receive(threads, self._rows[barriers, column], semantics, reach)

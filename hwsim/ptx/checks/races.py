@@ -33,7 +33,7 @@ class Races:
         if shared.start < wave.setup.reserved_shared:  # cooperative groups expect zeros there
             reserved = np.arange(0, wave.setup.reserved_shared, CHUNK)
             self._shared.define((shared.pitch * np.arange(axis.ctas)[:, None] + reserved).ravel(), CHUNK)
-        self._shared_flags = flags_for(wave.setup)
+        self.shared_flags = flags_for(wave.setup)
 
     def perform(
         self, use: Use, at: Located, data: Array | None = None, authors: Array | None = None, rows: Array | None = None
@@ -94,7 +94,7 @@ class Races:
         return self._flags_of(at)
 
     def _flags_of(self, at: Located) -> Flags:
-        return self._shared_flags if at.region.space == "shared" else self._attempt.flags
+        return self.shared_flags if at.region.space == "shared" else self._attempt.flags
 
     def _global_shadow(self, access: Access, at: Located) -> Shadow | None:
         """None while a screen will do."""

@@ -1,10 +1,9 @@
-"""The barriers of a warp, a CTA and a cluster."""
+"""The barriers of a CTA and a cluster."""
 
 from __future__ import annotations
 
 from hwsim.memory.order.stamps import View
 from hwsim.numerics.arrays import Array
-from hwsim.numerics.grouping import distinct
 from hwsim.ptx.checks.observer import CheckedWave, Run
 from hwsim.ptx.instructions.accesses import semantics_of
 from hwsim.ptx.instructions.table import decodes
@@ -12,19 +11,6 @@ from hwsim.ptx.link.program import Effect, Meeting
 from hwsim.ptx.link.site import Site
 from hwsim.ptx.machine.barriers import NAMED_BARRIERS
 from hwsim.ptx.machine.threads import Threads
-
-
-@decodes("bar.warp.sync")
-def _warp_barrier(site: Site) -> Run:
-    mask = site.control(site.operands("mask").mask)
-    site.step.meeting = Meeting(32, members=mask)
-
-    def run(wave: CheckedWave, threads: Threads) -> None:
-        if wave.checks.are_on:
-            firsts, groups = distinct(threads.warp << 32 | wave.read(mask, threads))
-            wave.checks.ordering.synchronise(threads, groups, firsts.size)
-
-    return run
 
 
 @decodes("bar|barrier [cta] [sync|arrive] [aligned]", "bar|barrier [cta] red popc|and|or [aligned] u32|pred")

@@ -1,23 +1,25 @@
-"""Instructions in which the lanes of a warp exchange values."""
+"""Instructions in which the lanes of a warp meet, and exchange values."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
 from hwsim.numerics.arrays import Array
+from hwsim.numerics.grouping import distinct
 from hwsim.ptx.checks.observer import CheckedWave, Run
 from hwsim.ptx.checks.origins import Origin
 from hwsim.ptx.instructions.table import decodes
-from hwsim.ptx.link.program import Meeting
+from hwsim.ptx.link.program import Meeting, Step
 from hwsim.ptx.link.site import Site
 from hwsim.ptx.machine.threads import Threads
 from hwsim.ptx.syntax.tree import Operand
 from hwsim.warp.exchange import outcome, shuffle_sources
 
 _LANES = np.arange(32)
-_ALL_LANES = 0xFFFFFFFF
 _REDUCTIONS = {
     "add": np.add,
     "min": np.minimum,
@@ -28,22 +30,48 @@ _REDUCTIONS = {
 }
 
 
-def _members(site: Site, operand: Operand) -> Callable[[CheckedWave, Threads], Array]:
-    """The lanes that take part with each thread, as bits. Exited ones do not."""
-    mask = site.control(operand)
-    site.step.meeting = Meeting(32, members=mask)
+class _Lanes:
+    """The threads that execute a collective together, mostly at one step. Operands go by their place in the step."""
 
-    def read(wave: CheckedWave, threads: Threads) -> Array:
-        bits = wave.read(mask, threads)
-        if not _is_every_lane(operand) and (outside := threads.where(bits >> threads.lane & 1 == 0)):
+    def __init__(self, wave: CheckedWave, met: dict[Step, Threads]) -> None:
+        self.wave, self._met, self.threads = wave, met, reduce(or_, met.values())
+
+    def operands(self) -> list[Array]:
+        """The last is the lanes that take part with each thread, as bits. Exited ones do not."""
+        by_step = [
+            [self.wave.read(source, threads) for source in (*step.data, *step.controls)]
+            for step, threads in self._met.items()
+        ]
+        *values, masks = by_step[0] if len(by_step) == 1 else map(self._merged, zip(*by_step, strict=True))
+        if outside := self.threads.where(masks >> self.threads.lane & 1 == 0):
             raise outside.fault("the member mask leaves out the executing lane. Add it.")
-        return np.asarray(bits & _ballot(threads))
+        return [*values, masks & _ballot(self.threads)]
 
-    return read
+    def write(self, *results: Array) -> None:
+        for step, threads in self._met.items():
+            for register, values in zip(step.writes, results, strict=True):
+                self.wave.write(register, threads, self._part(values, threads))
+
+    def leave_open(self, is_open: Array, story: str) -> None:
+        for step, threads in self._met.items():
+            origin = Origin(None, (step.place,), f"{step.place} {story}")
+            self.wave.checks.undefined.mark(step.writes[0], threads, self._part(is_open, threads), origin)
+
+    def _merged(self, parts: tuple[Array, ...]) -> Array:
+        everywhere = np.zeros(self.threads.axis.size, parts[0].dtype)
+        for threads, values in zip(self._met.values(), parts, strict=True):
+            threads.write(everywhere, values)
+        return self.threads.read(everywhere)
+
+    def _part(self, values: Array, threads: Threads) -> Array:
+        return values if threads is self.threads else values[self.threads.read(threads.flags)]
 
 
-def _is_every_lane(mask: Operand) -> bool:
-    return mask in (-1, _ALL_LANES)
+def _collective(site: Site, mask: Operand, exchange: Callable[[_Lanes], None]) -> Run:
+    """Call it after the other operands are bound."""
+    step = site.step
+    step.meeting = Meeting(32, members=site.control(mask), run_across_lines=lambda wave, met: exchange(_Lanes(wave, met)))
+    return lambda wave, threads: exchange(_Lanes(wave, {step: threads}))
 
 
 def _ballot(threads: Threads, voters: Threads | None = None) -> Array:
@@ -58,95 +86,112 @@ def _across(threads: Threads, values: Array) -> Array:
     return everywhere.reshape(-1, 32).take(threads.warp, axis=0)
 
 
+@decodes("bar.warp.sync")
+def _warp_barrier(site: Site) -> Run:
+    def exchange(lanes: _Lanes) -> None:
+        (members,), checks = lanes.operands(), lanes.wave.checks
+        if checks.are_on:
+            firsts, groups = distinct(lanes.threads.warp << 32 | members)
+            checks.ordering.synchronise(lanes.threads, groups, firsts.size)
+
+    return _collective(site, site.operands("mask").mask, exchange)
+
+
 @decodes("shfl sync up|down|bfly|idx b32")
 def _shuffle(site: Site) -> Run:
     given, mode = site.operands("d a b c mask"), site.choice("up|down|bfly|idx")
     (result, in_range), value = site.result_pair(given.d, 32), site.data(given.a, 32)
-    choosers, members = (site.control(given.b), site.control(given.c)), _members(site, given.mask)
-    story = f"{site.step.place} read a lane that has exited or is not in the mask. Narrow the shuffle."
-    origin = Origin(None, (site.step.place,), story)
-    is_fixed = isinstance(given.b, int) and isinstance(given.c, int) and _is_every_lane(given.mask)
-    if is_fixed:
-        fixed_lanes, fixed_validity = shuffle_sources(mode, _LANES, np.array(given.b % 32), np.array(given.c % 2**32))
+    choosers = site.control(given.b), site.control(given.c)
 
-    def choose(wave: CheckedWave, threads: Threads) -> tuple[Array, Array]:
-        return shuffle_sources(mode, threads.lane, *(wave.read(each, threads).astype(np.int64) for each in choosers))
+    def choose(threads: Threads, b: Array, c: Array) -> tuple[Array, Array]:
+        return shuffle_sources(mode, threads.lane, b.astype(np.int64), c.astype(np.int64))
 
-    def fetch(threads: Threads, values: Array, lanes: Array) -> Array:
-        everywhere = np.zeros(threads.axis.size, values.dtype)
-        threads.write(everywhere, values)
-        return np.asarray(everywhere.take(32 * threads.warp + lanes))
+    def exchange(lanes: _Lanes) -> None:
+        values, b, c, members = lanes.operands()
+        sources, is_valid = choose(lanes.threads, b, c)
+        lanes.write(_fetched(lanes.threads, values, sources), is_valid)
+        lanes.leave_open(members >> sources & 1 == 0, "read a lane that has exited or is not in the mask. Narrow the shuffle.")
+
+    def spread(wave: CheckedWave, threads: Threads, masks: list[Array]) -> list[Array]:
+        return [_fetched(threads, masks[0], choose(threads, *(wave.read(each, threads) for each in choosers))[0])]
+
+    in_general, site.step.spread = _collective(site, given.mask, exchange), spread
+    if not (isinstance(given.b, int) and isinstance(given.c, int) and given.mask in (-1, 0xFFFFFFFF)):
+        return in_general
+    fixed_sources, fixed_validity = shuffle_sources(mode, _LANES, np.array(given.b % 32), np.array(given.c % 2**32))
 
     def run(wave: CheckedWave, threads: Threads) -> None:
-        if is_fixed and threads.are_whole_warps:  # as in nearly every reduction
-            wave.write(result, threads, wave.read(value, threads).reshape(-1, 32).take(fixed_lanes, axis=1).ravel())
+        """In nearly every reduction, all warps are whole and do the same."""
+        if threads.are_whole_warps:
+            wave.write(result, threads, wave.read(value, threads).reshape(-1, 32).take(fixed_sources, axis=1).ravel())
             wave.write(in_range, threads, fixed_validity[None].repeat(threads.warps.size, axis=0).ravel())
-            return
-        lanes, is_valid = choose(wave, threads)
-        is_absent = members(wave, threads) >> lanes & 1 == 0
-        wave.write(result, threads, fetch(threads, wave.read(value, threads), lanes))
-        wave.write(in_range, threads, is_valid)
-        wave.checks.undefined.mark(result, threads, is_absent, origin)
+        else:
+            in_general(wave, threads)
 
-    site.step.spread = lambda wave, threads, masks: [fetch(threads, masks[0], choose(wave, threads)[0])]
     return run
+
+
+def _fetched(threads: Threads, values: Array, lanes: Array) -> Array:
+    everywhere = np.zeros(threads.axis.size, values.dtype)
+    threads.write(everywhere, values)
+    return np.asarray(everywhere.take(32 * threads.warp + lanes))
 
 
 @decodes("vote sync all|any|uni pred", "vote sync ballot b32")
 def _vote(site: Site) -> Run:
     given, mode = site.operands("d a mask"), site.choice("all|any|uni|ballot")
-    result = site.result(given.d, 32 if mode == "ballot" else 1)
-    vote, members = site.control(given.a, 1), _members(site, given.mask)
+    site.result(given.d, 32 if mode == "ballot" else 1)
+    site.control(given.a, 1)
 
-    def run(wave: CheckedWave, threads: Threads) -> None:
-        voters, ayes = members(wave, threads), _ballot(threads, threads.where(wave.read(vote, threads)))
-        wave.write(result, threads, outcome(mode, ayes & voters, voters))
+    def exchange(lanes: _Lanes) -> None:
+        votes, members = lanes.operands()
+        lanes.write(outcome(mode, _ballot(lanes.threads, lanes.threads.where(votes)) & members, members))
 
-    return run
+    return _collective(site, given.mask, exchange)
 
 
 @decodes("match any|all sync b32|b64")
 def _match(site: Site) -> Run:
     given = site.operands("d a mask")
-    result, all_agree = site.result_pair(given.d, 32)
-    value, members = site.control(given.a, 32 if "b32" in site else 64), _members(site, given.mask)
+    site.result_pair(given.d, 32)
+    site.control(given.a, 32 if "b32" in site else 64)
 
-    def run(wave: CheckedWave, threads: Threads) -> None:
-        values, lanes = wave.read(value, threads), members(wave, threads)
-        alike = ((_across(threads, values) == values[:, None]) << _LANES).sum(axis=1) & lanes
-        wave.write(result, threads, alike if "any" in site else np.where(alike == lanes, lanes, 0))
-        wave.write(all_agree, threads, alike == lanes)
+    def exchange(lanes: _Lanes) -> None:
+        values, members = lanes.operands()
+        alike = ((_across(lanes.threads, values) == values[:, None]) << _LANES).sum(axis=1) & members
+        lanes.write(alike if "any" in site else np.where(alike == members, members, 0), alike == members)
 
-    return run
+    return _collective(site, given.mask, exchange)
 
 
 @decodes("redux sync add|min|max u32|s32", "redux sync and|or|xor b32")
 def _reduce(site: Site) -> Run:
     given, name = site.operands("d a mask"), site.choice("|".join(_REDUCTIONS))
-    result, value, members = site.result(given.d, 32), site.control(given.a), _members(site, given.mask)
+    site.result(given.d, 32)
+    site.control(given.a)
 
-    def run(wave: CheckedWave, threads: Threads) -> None:
-        values = wave.read(value, threads).view(np.int32 if "s32" in site else np.uint32)
+    def exchange(lanes: _Lanes) -> None:
+        codes, members = lanes.operands()
+        values = codes.view(np.int32 if "s32" in site else np.uint32)
         neutral = 0 if name in ("add", "xor") else values[:, None]  # a thread's own value changes none of the others
-        taken = np.where(members(wave, threads)[:, None] >> _LANES & 1, _across(threads, values), neutral)
-        wave.write(result, threads, _REDUCTIONS[name].reduce(taken, axis=1))
+        taken = np.where(members[:, None] >> _LANES & 1, _across(lanes.threads, values), neutral)
+        lanes.write(_REDUCTIONS[name].reduce(taken, axis=1))
 
-    return run
+    return _collective(site, given.mask, exchange)
 
 
 @decodes("elect sync")
 def _elect(site: Site) -> Run:
     """PTX promises only a deterministic choice. This takes the lowest lane."""
     given = site.operands("d mask")
-    (leader, is_leader), members = site.result_pair(given.d, 32), _members(site, given.mask)
+    site.result_pair(given.d, 32)
 
-    def run(wave: CheckedWave, threads: Threads) -> None:
-        lanes = members(wave, threads)
-        lowest = np.bitwise_count((lanes & -lanes) - 1)
-        wave.write(leader, threads, lowest)
-        wave.write(is_leader, threads, lowest == threads.lane)
+    def exchange(lanes: _Lanes) -> None:
+        (members,) = lanes.operands()
+        lowest = np.bitwise_count((members & -members) - 1)
+        lanes.write(lowest, lowest == lanes.threads.lane)
 
-    return run
+    return _collective(site, given.mask, exchange)
 
 
 @decodes("activemask b32")

@@ -67,6 +67,8 @@ class Meeting(NamedTuple):
     """It cannot do without threads that have exited."""
     members: Source | None = None
     """It waits only for these lanes."""
+    run_across_lines: Callable[..., None] | None = None
+    """They may come to other steps with its opcode instead. This takes the wave, and the threads by their step."""
 
 
 class Effect(Flag):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -30,6 +32,27 @@ class Meetings:
         if incomplete:
             self.early[step] = incomplete
         return threads - incomplete
+
+    def across_lines(self, live: Threads) -> dict[Step, Threads]:
+        """Some lanes whose masks are complete on several lines with one opcode. They are no longer early."""
+        by_opcode: dict[str, dict[Step, Threads]] = {}
+        masks = np.zeros(live.axis.size, np.uint32)
+        for step, threads in self.early.items():
+            if step.meeting and step.meeting.members:
+                by_opcode.setdefault(step.opcode, {})[step] = threads
+                threads.write(masks, self._read(step.meeting.members, threads))
+        for waiting in by_opcode.values():
+            everyone = reduce(or_, waiting.values())
+            if complete := everyone.where(everyone.read(masks) & (live - everyone).lanes_by_warp[everyone.warp] == 0):
+                met = {step: threads & complete for step, threads in waiting.items() if threads & complete}
+                for step, threads in met.items():
+                    self.leave(step, threads)
+                return met
+        return {}
+
+    def leave(self, step: Step, threads: Threads) -> None:
+        if staying := self.early.pop(step) - threads:
+            self.early[step] = staying
 
     def missing(self, meeting: Meeting, threads: Threads, live: Threads) -> Threads:
         """Whom these threads wait for."""

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
+from functools import reduce
+from operator import or_
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -286,8 +288,11 @@ class Scheduler:
         """When nothing is ready, deal with threads whose group can never meet. Gives whether any go on."""
         if not self._meetings.early:
             return False
+        if met := self._meetings.across_lines(self.live):
+            self._pass_together(met)
+            return True
         may_move = self._nobody
-        for threads in (*self._yielded.values(), *(threads for wait, threads in self._waits.items() if wait.retries)):
+        for threads in (*self._yielded.values(), *(threads for wait, threads in self._waits.items() if wait.times_out)):
             may_move |= threads
         axis = self._wave.axis
         is_still = may_move.counts_by_cta.reshape(-1, axis.ranks).sum(axis=1) == 0
@@ -298,30 +303,22 @@ class Scheduler:
                 return True
         return False
 
+    def _pass_together(self, met: dict[Step, Threads]) -> None:
+        wave = self._wave
+        for step, threads in met.items():
+            self.step, self.standing = step, threads
+            wave.accumulators.settle(step.touches, threads)
+            wave.checks.before(step, threads, threads)
+            _add(self._ready, step.number + 1, threads)
+        if self.step.meeting and self.step.meeting.run_across_lines:
+            self.step.meeting.run_across_lines(wave, met)
+
     def _force_on(self, step: Step, meeting: Meeting, stuck: Threads) -> None:
-        """Lanes may meet at different `bar.warp.sync`. Anything else is a finding, after which they skip the step."""
-        early, missing = self._meetings.early, self._meetings.missing(meeting, stuck, self.live)
-        twins = {
-            other: threads & missing
-            for other, threads in early.items()
-            if meeting.members and other.opcode == step.opcode and threads & missing
-        }
-        if twins and step.opcode != "bar.warp.sync":
-            raise Unsupported(f"{step.place}: lanes that meet at different {step.opcode} are not modelled.")
-        met = stuck
-        for threads in twins.values():
-            met |= threads
-        if twins:
-            self.step, self.standing = step, met
-            step.run(self._wave, met)
-        else:
-            some = stuck.of_first_cta
-            self._report_divergence(step, meeting, some, self.whereabouts(missing & some.whole(meeting.size)))
-        for each in (step, *twins):
-            threads = early.pop(each)
-            _add(self._ready, each.number + 1, threads & met)
-            if threads - met:
-                early[each] = threads - met
+        """It is a finding, after which they skip the step."""
+        some, missing = stuck.of_first_cta, self._meetings.missing(meeting, stuck, self.live)
+        self._report_divergence(step, meeting, some, self.whereabouts(missing & some.whole(meeting.size)))
+        self._meetings.leave(step, stuck)
+        _add(self._ready, step.number + 1, stuck)
 
     def _report_divergence(self, step: Step, meeting: Meeting, threads: Threads, others: str) -> None:
         group = "warpgroup" if meeting.size > 32 else "warp"
