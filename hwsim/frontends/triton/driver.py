@@ -9,13 +9,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import triton
 import triton.testing
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST, CudaDriver
-from triton.compiler.compiler import max_shared_mem
+from triton.compiler.compiler import CompiledKernel, max_shared_mem
 from triton.runtime import _allocation
 from triton.runtime.jit import JITFunction, TensorWrapper
 
@@ -48,6 +49,24 @@ def install(gpu: Gpu, patches: Patches) -> None:
     patches.set_aside(JITFunction, "run", "device_caches", lambda function: defaultdict(function.create_binder))
     for name in ("do_bench", "do_bench_cudagraph"):
         patches.set(triton.testing, name, run_once)
+    _unload_afterwards(patches)
+
+
+def _unload_afterwards(patches: Patches) -> None:
+    """A compiled kernel that outlives the simulation would ask a real driver to unload it."""
+    loaded: WeakSet[CompiledKernel] = WeakSet()
+
+    def load(original: Callable[[CompiledKernel], None], kernel: CompiledKernel) -> None:
+        if kernel.module is None:
+            loaded.add(kernel)
+        original(kernel)
+
+    def unload() -> None:
+        for kernel in loaded:
+            kernel.module = kernel.function = kernel._run = None
+
+    patches.wrap(CompiledKernel, "_init_handles", load)
+    patches.callback(unload)
 
 
 def run_once(

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 from hwsim.errors import Fault, Hazard, InvalidInput, check_choice, check_int, heard, unknown_name
 from hwsim.frontends.triton.sources import Source
@@ -37,34 +36,30 @@ class Gpu:
         for name in launch_options.keys() - known:
             raise unknown_name("option", name, [*known, "sms", "autotune"])
         self._options = {"checks": check_choice("checks", checks, CHECKS), **launch_options}
-        self._has_run: set[Kernel] = set()
+        self._has_run: WeakSet[Kernel] = WeakSet()
 
     @property
     def capability(self) -> tuple[int, int]:
         return divmod(self.chip.number, 10)
 
     def launch(self, kernel: Kernel, source: Source, **arguments: Any) -> None:
+        __tracebackhide__ = True
         self.storages.drop_moved()
         self.summary.launches[kernel.name] += 1
         is_new = kernel not in self._has_run  # counting banks is slow, and they seldom change between launches
         self._has_run.add(kernel)
-        with self._reporting(kernel.name, source):
-            launch = self.last_launch = kernel.launch(**{"banks": is_new, **self._options, **arguments})
-        self.summary.add(kernel.name, launch, source)
-
-    @contextmanager
-    def _reporting(self, name: str, source: Source) -> Iterator[None]:
         warnings: list[Any] = []
-        token = heard.set(warnings)
+        listening = heard.set(warnings)
         try:
-            yield
+            launch = self.last_launch = kernel.launch(**{"banks": is_new, **self._options, **arguments})
         except (Hazard, Fault) as error:
-            self.summary.add_finding(name, error, source)
+            self.summary.add_finding(kernel.name, error, source)
             # The machine's own frames would only bury the kernel's line.
             raise error.with_traceback(source.traceback_to(error)) from None
         finally:
-            heard.reset(token)
-            self.summary.add_assumptions(name, warnings)
+            heard.reset(listening)
+            self.summary.add_assumptions(kernel.name, warnings)
+        self.summary.add(kernel.name, launch, source)
 
 
 def _autotune_choice(autotune: str | int) -> str | int:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import wraps
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
@@ -25,6 +26,13 @@ class Patches(ExitStack):
             self.callback(delattr, owner, name)
         else:
             self.callback(setattr, owner, name, before)
+
+    def put(self, table: dict[str, Any], key: str, value: object) -> None:
+        if key in table:
+            self.callback(table.__setitem__, key, table[key])
+        else:
+            self.callback(table.pop, key)
+        table[key] = value
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         """`wrapper` gets the original function, and then its arguments."""
@@ -67,25 +75,38 @@ def returning(value: object) -> Callable[..., Any]:
 
 
 class _ImportWatcher:
+    """A finder that lets the others find the module, and then stands between it and its loader."""
+
     def __init__(self, name: str, patch: Callable[[], object]) -> None:
         self._name, self._patch, self._is_asleep = name, patch, False
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != self._name or self._is_asleep:
             return None
-        self._is_asleep = True  # while the other finders are asked
+        self._is_asleep = True  # while the others are asked
         try:
             spec = find_spec(name)
         finally:
             self._is_asleep = False
         if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: ModuleType) -> None:
-                execute(module)
-                if module.__name__ == name and not self._is_asleep and self in sys.meta_path:
-                    self._is_asleep = True
-                    self._patch()
-
-            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+            spec.loader = _ThenCall(spec.loader, self._imported)
         return spec
+
+    def _imported(self) -> None:
+        if not self._is_asleep and self in sys.meta_path:
+            self._is_asleep = True
+            self._patch()
+
+
+class _ThenCall(Loader):
+    def __init__(self, loader: Loader, call: Callable[[], None]) -> None:
+        self._loader, self._call = loader, call
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._call()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)

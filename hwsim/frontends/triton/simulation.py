@@ -17,6 +17,7 @@ _STAND_INS = (
     ("torch", "torch_cuda"),
     ("triton", "driver"),
     ("triton", "autotuning"),
+    ("torch._dynamo", "inductor"),
 )
 """A library, and the module of this package whose `install` changes it."""
 

@@ -8,8 +8,10 @@ the truth, and all other code is told that a marked tensor is on `cuda:0`.
 from __future__ import annotations
 
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -21,14 +23,15 @@ from hwsim.errors import InvalidInput
 from hwsim.frontends.triton.gpu import Gpu
 from hwsim.frontends.triton.patches import Patches, returning
 
-_CUDA = torch.device("cuda", 0)
+PRETENDED = {"device": torch.device("cuda", 0), "is_cuda": True, "is_cpu": False}
 _ONLY_NAME_A_DEVICE = (torch.device, torch._C._nn._parse_to)
+_TORCHS_LIBRARIES = ("aten", "prims", "inductor", "quantized", "_quantized", "_c10d_functional")
+_KEYS_THAT_COMPUTE = ("", "CPU", "CUDA", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
 _marked: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def install(gpu: Gpu, patches: Patches) -> None:
-    answers: dict[str, Any] = {"device": _CUDA, "is_cuda": True, "is_cpu": False}
-    for name, answer in answers.items():
+    for name, answer in PRETENDED.items():
         real = getattr(torch._C.TensorBase, name).__get__
         patches.set(torch.Tensor, name, property(_for_marked(real, returning(answer))))
     patches.set(torch.Tensor, "get_device", _for_marked(torch._C.TensorBase.get_device, returning(0)))
@@ -47,11 +50,43 @@ def install(gpu: Gpu, patches: Patches) -> None:
 
     patches.wrap(torch.autograd, "_engine_run_backward", run_backward)
     patches.wrap(BackwardCFunction, "apply", apply_backward)
+    _install_operators(mode, patches)
+
+
+def _install_operators(mode: TorchFunctionMode, patches: Patches) -> None:
+    """An operator that the program registers in Python runs under the mode, and one for CUDA serves the CPU too."""
+    is_over = threading.Event()
+    patches.callback(is_over.set)
+
+    def register(
+        original: Callable[..., None], library: Any, name: Any, body: Any, dispatch_key: str = "", **options: Any
+    ) -> None:
+        key = dispatch_key or library.dispatch_key
+        if library.ns in _TORCHS_LIBRARIES or key not in _KEYS_THAT_COMPUTE or body is torch.library.fallthrough_kernel:
+            return original(library, name, body, dispatch_key, **options)
+
+        def under_mode(*args: Any, **keywords: Any) -> Any:
+            __tracebackhide__ = True
+            with nullcontext() if is_over.is_set() or torch.compiler.is_compiling() else mode:
+                return body(*args, **keywords)
+
+        original(library, name, under_mode, dispatch_key, **options)
+        if key == "CUDA":
+            for_now = torch.library.Library(library.ns, "IMPL")
+            patches.callback(for_now._destroy)
+            original(for_now, name, under_mode, "CPU", **options | {"allow_override": True})
+        return None
+
+    patches.wrap(torch.library.Library, "impl", register)
 
 
 def is_asked_by_torch() -> bool:
     """Whether the function that calls this was called from torch's own code."""
-    return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0] == "torch"
+    return is_torchs(sys._getframe(2).f_globals)
+
+
+def is_torchs(namespace: dict[str, Any]) -> bool:
+    return str(namespace.get("__name__")).partition(".")[0] == "torch"
 
 
 def is_cuda(device: object) -> bool:
@@ -151,7 +186,7 @@ def _host(device: object) -> str | None:
     frame: Any = sys._getframe(1)
     while frame.f_globals is globals():
         frame = frame.f_back
-    return None if str(frame.f_globals.get("__name__")).partition(".")[0] == "torch" else "cpu"
+    return None if is_torchs(frame.f_globals) else "cpu"
 
 
 def _shares_memory(tensor: Any, source: Any) -> bool:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -181,9 +182,20 @@ def _install_autocast(patches: Patches) -> None:
             device_type, dtype = "cpu", dtype or torch.float16
         original(self, device_type, dtype, *a, **k)
 
-    def ask(original: Callable[[str], Any], device_type: str = "cuda") -> Any:
-        return original("cpu" if device_type == "cuda" else device_type)
+    def decorate(original: Callable[..., Any], *args: Any, device_type: str, **keywords: Any) -> Any:
+        return original(*args, device_type=_for_cpu(device_type), **keywords)
 
     patches.wrap(torch.autocast, "__init__", start)
-    patches.wrap(torch, "is_autocast_enabled", ask)
-    patches.wrap(torch, "get_autocast_dtype", ask)
+    for name in ("custom_fwd", "custom_bwd"):
+        patches.wrap(torch.amp, name, decorate)
+    for name in ("is_autocast_enabled", "get_autocast_dtype"):
+        real = getattr(torch, name)
+        patches.set(torch, name, _outside_torch(partial(_ask_autocast, real), real))
+
+
+def _ask_autocast(real: Callable[[str], Any], device_type: str = "cuda") -> Any:
+    return real(_for_cpu(device_type))
+
+
+def _for_cpu(device_type: str) -> str:
+    return "cpu" if device_type == "cuda" else device_type
