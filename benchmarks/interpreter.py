@@ -27,7 +27,7 @@ class Call(NamedTuple):
     kernel: Any
     grid: tuple[int, ...]
     args: list[Any]
-    keywords: dict[str, int]
+    keywords: dict[str, Any]
 
 
 @cache

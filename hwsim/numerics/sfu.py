@@ -71,7 +71,7 @@ def ex2(codes: Array) -> Array:
     result = np.minimum(((fixed >> 23) + 126 << 23) + value, F32.overflow_code)
     result[result < F32.least_normal_code] = 0
     result[magnitude > F32.overflow_code] = F32.nan_code
-    return result.astype(np.uint32)
+    return np.asarray(result, np.uint32)
 
 
 def lg2(codes: Array) -> Array:

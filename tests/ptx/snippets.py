@@ -1,6 +1,9 @@
 """Small kernels, written as their bodies."""
 
+import contextlib
+
 import numpy as np
+import pytest
 
 import hwsim
 
@@ -26,6 +29,27 @@ def run(body, block=64, outside="", **options):
     out = np.zeros(max(block, 128), np.uint32)
     kernel(body, outside).launch(1, block, args=[out], **options)
     return out[:block]
+
+
+def launch(body, block=64, grid=1, outside="", **options):
+    """Each CTA stores its x to a part of `out` of its own. The 4,096 bytes after that are scratch, at `[scratch]`."""
+    head = "mov.u32 c, %ctaid.x; mov.u32 y, %nctaid.x; mad.wide.u32 scratch, y, 4096, o; mad.wide.u32 o, c, 4096, o;"
+    out = np.zeros((grid + 1, 1024), np.uint32)
+    declared = ".reg .b32 c; .reg .b64 scratch;"
+    result = kernel(declared + head + body, outside).launch(grid, block, args=[out], **options)
+    return out[:grid, :block], result
+
+
+def verdict(body, block=64, grid=1, outside="", **options):
+    """An error's code, "note: " and the notes' codes, or None. Strict checks must raise for either."""
+    try:
+        notes = launch(body, block, grid, outside, **options)[1].notes
+        found = f"note: {' '.join(sorted({note.code for note in notes}))}" if notes else None
+    except hwsim.Hazard as hazard:
+        found = hazard.code
+    with pytest.raises(hwsim.Hazard) if found else contextlib.nullcontext():
+        launch(body, block, grid, outside, checks="strict", **options)
+    return found
 
 
 def finding(body, block=64, outside="", **options):

@@ -64,8 +64,7 @@ class Shadow:
         """It changes nothing, so a refused access leaves no trace."""
         inspection, kind = Inspection(access), access.kind
         self._compare_with_last_writes(inspection, clocks)
-        is_weak_write = kind.writes and not kind.scope
-        are_distinct = is_weak_write and self._compare_with_itself(inspection)
+        are_distinct = kind.writes and kind.scope < self._reach and self._compare_with_itself(inspection, clocks)
         for sort in self._log.sorts:
             if self._may_conflict(sort, access) and (found := self._log.find(sort, access.span)):
                 self._compare_with_log(inspection, clocks, found, are_distinct)
@@ -128,7 +127,7 @@ class Shadow:
             if access.kind.writes and not access.kind.scope:
                 inspection.overwritten.append(entries)
 
-    def _compare_with_itself(self, inspection: Inspection) -> bool:
+    def _compare_with_itself(self, inspection: Inspection, clocks: Clocks) -> bool:
         """Threads that store to one place in one step race with each other. Gives whether all places differ."""
         access = inspection.access
         if is_increasing(access.offsets):
@@ -137,12 +136,15 @@ class Shadow:
         winners = self._entries_at(access.offsets, access, everyone)
         losers = np.flatnonzero(winners != everyone)
         are_distinct = not losers.size
-        losers = losers[access.threads[losers] != access.threads[winners[losers]]]
+        scope = access.kind.scope
+        size = self._threads_within(scope, clocks)
+        losers = losers[access.threads[losers] // size != access.threads[winners[losers]] // size]
         if losers.size:
             stamps, offsets = self._history.stamps_of(access), access.offsets[losers]
             winners = winners[losers]
             inspection.conflicts.append(Conflicts(losers, stamps[winners], offsets, access.width, winners))
-            inspection.overwritten.append(Entries(offsets, stamps[losers], access.width))
+            if not scope:
+                inspection.overwritten.append(Entries(offsets, stamps[losers], access.width))
         return are_distinct
 
     def _may_conflict(self, sort: Sort, access: Access) -> bool:
@@ -191,8 +193,11 @@ class Shadow:
     def _are_within(self, scope: Scope, threads: Array, stamps: Array, clocks: Clocks) -> Array:
         clusters = self._history.clusters_of(stamps) - clocks.first_cluster
         others = clusters * clocks.members + (stamps & AGENT_MASK) % clocks.members
-        size = self._cta_threads if scope is Scope.CTA else clocks.members
+        size = self._threads_within(scope, clocks)
         return np.asarray(others // size == threads // size)
+
+    def _threads_within(self, scope: Scope, clocks: Clocks) -> int:
+        return {Scope.WEAK: 1, Scope.CTA: self._cta_threads, Scope.CLUSTER: clocks.members}[scope]
 
     def _entries_at(self, offsets: Array, access: Access, among: Array) -> Array:
         """For each offset, which of these entries of the access covers it, or a negative number.

@@ -38,6 +38,7 @@ class _EarlyTouch(NamedTuple):
     hold: _Hold
     step: Step
     register: Register
+    is_before_commit: bool = False
 
 
 class Holds:
@@ -66,7 +67,7 @@ class Holds:
         for hold in self._holds.values():
             held = hold.registers.intersection(step.touches) if hold.in_flight else None
             if held and (early := hold.in_flight & threads):
-                touch = _EarlyTouch(hold, step, min(held))
+                touch = _EarlyTouch(hold, step, min(held), early <= self._have_fenced_this_group)
                 if self._is_compiled and Effect.PURE in step.effects:
                     self._awaiting_a_wait[touch] = self._awaiting_a_wait.get(touch, self._nobody) | early
                 else:
@@ -108,7 +109,9 @@ class Holds:
             if hold.in_flight:
                 hold.in_flight = threads.axis.flagged((hold.times > self._queues.completed).repeat(128))
         for touch, touchers in list(self._awaiting_a_wait.items()):
-            if covered := touchers - touch.hold.in_flight:
+            # A touch in the middle of its group makes ptxas run that group in order, whatever the wait leaves pending.
+            covered = touchers & threads if touch.is_before_commit else touchers - touch.hold.in_flight
+            if covered:
                 self._report_in_flight(touch, covered, Demotion.MOVED_BEFORE_WAIT)
                 self._awaiting_a_wait[touch] = touchers - covered
         self._awaiting_a_wait = {touch: touchers for touch, touchers in self._awaiting_a_wait.items() if touchers}

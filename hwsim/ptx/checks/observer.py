@@ -12,7 +12,6 @@ from hwsim.memory.order.clocks import Role
 from hwsim.memory.order.signals import Semantics
 from hwsim.memory.order.stamps import View
 from hwsim.numerics.arrays import Array
-from hwsim.numerics.grouping import distinct
 from hwsim.ptx.checks.agents import Agents, Use
 from hwsim.ptx.checks.attempts import Attempt
 from hwsim.ptx.checks.banks import count_banks

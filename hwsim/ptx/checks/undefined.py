@@ -16,6 +16,7 @@ from hwsim.numerics.lanewise.table import dtype_of
 from hwsim.ptx.checks.attempts import Attempt
 from hwsim.ptx.checks.demotions import Demotion
 from hwsim.ptx.checks.origins import Doubt, Origin
+from hwsim.ptx.link.flow import Detour
 from hwsim.ptx.link.program import Effect, Register, Source, Step
 from hwsim.ptx.machine.regions import Located, Region
 from hwsim.ptx.machine.threads import Threads
@@ -34,7 +35,7 @@ class Undefined:
         self._origins: dict[Row, Origin] = {}
         self._in_memory: dict[Region, Array] = {}  # for each byte, 0 or the number of its origin
         self._numbers: dict[Origin, int] = {}
-        self._at_joins: dict[int, list[tuple[Threads, list[Register], Origin]]] = {}
+        self._at_joins: dict[int, list[tuple[Threads, Detour, Origin]]] = {}
 
     @property
     def is_active(self) -> bool:
@@ -80,12 +81,14 @@ class Undefined:
         if step.number in self._at_joins:
             self._join(step, standing)
         unsure = self._unsure_of_guard(step, standing)
-        if active:
+        if Effect.PRIVATE in step.effects:
+            unsure = unsure or self._unsure_of(step.controls[0], active)
+        elif active:
             self._refuse(step, step.controls, active)
+        if active:
             self._flow(step, active)
         if unsure:
-            for register in step.writes:
-                self.mark(register, unsure[0], np.ones(unsure[0].count, bool), unsure[1])
+            self._spoil(*unsure, step.writes, with_local_memory=Effect.PRIVATE in step.effects and not step.writes)
 
     def in_memory(self, at: Located) -> list[Doubt]:
         """What earlier stores of undefined bits have left where this reads."""
@@ -103,12 +106,10 @@ class Undefined:
             for doubt in doubts:
                 self._leak(step, at, doubt)
         elif doubts or region in self._in_memory:
-            if region not in self._in_memory:
-                self._in_memory[region] = np.zeros(region.bytes.size, np.uint16)
             numbers = np.zeros((at.offsets.size, at.width), np.uint16)
             for doubt in doubts:
                 numbers[doubt.bytes] = self._number_of(doubt.origin)
-            self._in_memory[region].reshape(-1, at.width)[at.cell_numbers] = numbers
+            self._numbers_in(region).reshape(-1, at.width)[at.cell_numbers] = numbers
 
     def report(self, origin: Origin, threads: Threads, use: str) -> None:
         """`use` says where the value goes, if that is not plain from the origin."""
@@ -150,28 +151,46 @@ class Undefined:
         for register, mask in zip(step.writes, outgoing, strict=False):
             self.mark(register, threads, np.asarray(mask), origin)
 
+    def _unsure_of(self, source: Source, threads: Threads) -> tuple[Threads, Origin] | None:
+        origin = self.origin_among([source], threads) if threads else None
+        if origin is None or origin.may_steer:
+            return None
+        return threads.where(self.mask_of(source, threads) != 0), origin._replace(is_copy=False)
+
     def _unsure_of_guard(self, step: Step, standing: Threads) -> tuple[Threads, Origin] | None:
         """An undefined guard that only decides what is computed makes that undefined."""
-        origin = self.origin_among([step.guard], standing) if step.guard else None
-        if step.guard is None or origin is None or origin.may_steer:
-            return None
-        unsure, flow = standing.where(self.mask_of(step.guard, standing)), self._wave.setup.flow
-        if Effect.PURE in step.effects:
-            return unsure, origin._replace(is_copy=False)
-        detour = flow.detour(step) if step.targets else None
-        if detour and detour[1]:
-            lasting = [register for register in detour[1] if register not in flow.temporaries]
-            self._at_joins.setdefault(detour[0], []).append((unsure, lasting, origin._replace(is_copy=False)))
+        unsure = self._unsure_of(step.guard, standing) if step.guard else None
+        if step.guard is None or unsure is None or step.effects & Effect.ONLY_COMPUTES:
+            return unsure
+        detour = self._wave.setup.flow.detour(step) if step.targets else None
+        if detour and (detour.registers or detour.writes_local_memory):
+            self._at_joins.setdefault(detour.join, []).append((unsure[0], detour, unsure[1]))
         else:
             self._refuse(step, [step.guard], standing)
         return None
 
     def _join(self, step: Step, standing: Threads) -> None:
-        for threads, registers, origin in self._at_joins.pop(step.number):
+        temporaries = self._wave.setup.flow.temporaries
+        for threads, detour, origin in self._at_joins.pop(step.number):
             if here := threads & standing:
-                self.mark_all(registers, here, np.ones((here.count, len(registers)), bool), origin)
+                lasting = [register for register in detour.registers if register not in temporaries]
+                self._spoil(here, origin, lasting, with_local_memory=detour.writes_local_memory)
             if threads - standing:
-                self._at_joins.setdefault(step.number, []).append((threads - standing, registers, origin))
+                self._at_joins.setdefault(step.number, []).append((threads - standing, detour, origin))
+
+    def _spoil(
+        self, threads: Threads, origin: Origin, registers: Sequence[Register], *, with_local_memory: bool
+    ) -> None:
+        self.mark_all(registers, threads, np.ones((threads.count, len(registers)), bool), origin)
+        if with_local_memory:
+            self._numbers_in(self._wave.spaces.local).reshape(threads.axis.size, -1)[threads.ids] = self._number_of(
+                origin
+            )
+
+    def _numbers_in(self, region: Region) -> Array:
+        if region not in self._in_memory:
+            self._in_memory[region] = np.zeros(region.bytes.size, np.uint16)
+        return self._in_memory[region]
 
     def _refuse(self, step: Step, sources: Sequence[Source], threads: Threads) -> None:
         for source in sources:

@@ -98,6 +98,8 @@ class Trial:
         excuses: list[Excuse] = []
         if earlier.writes and later.writes and not earlier.scope and not later.scope and self.data is not None:
             excuses.append((Demotion.EQUAL_STORES, lambda conflicts: self._stores_the_same(earlier, conflicts)))
+            if earlier is later and not later.queue and self.shadow.is_local and self.wave.setup.program.is_from_triton:
+                excuses.append((Demotion.REPLICAS, _always))
         elif earlier.writes and not later.writes and not earlier.queue:
             excuses.append(
                 (Demotion.EQUAL_STORES, lambda conflicts: self.shadow.wrote_the_same(self.access, conflicts))
@@ -109,7 +111,7 @@ class Trial:
         if self.shadow.is_local and (not earlier.writes or earlier.is_on_mbarrier or earlier.queue == "mbarrier"):
             excuses.append((Demotion.WEAK_HAND_BACK, self._was_executed_before))
         if min(earlier.scope, later.scope) is Scope.GPU and not earlier.is_on_mbarrier and not later.is_on_mbarrier:
-            excuses.append((Demotion.MIXED_SIZES, lambda conflicts: np.ones(conflicts.entry.size, bool)))
+            excuses.append((Demotion.MIXED_SIZES, _always))
         return excuses
 
     def _convict(self, earlier: Use, conflicts: Conflicts, *, is_ordered: bool) -> list[Doubt]:
@@ -260,6 +262,10 @@ def bytes_hit(access: Access, groups: Array, hit_groups: Array, offsets: Array, 
     _, numbers = distinct(np.concatenate([groups, hit_groups]))
     pieces = (access.offsets[:, None] + np.arange(0, access.width, width)) << 24 | numbers[: groups.size, None]
     return np.isin(pieces, offsets << 24 | numbers[groups.size :]).repeat(width, axis=1)
+
+
+def _always(conflicts: Conflicts) -> Array:
+    return np.ones(conflicts.entry.size, bool)
 
 
 def _parted(conflicts: Conflicts, flags: Array) -> tuple[Conflicts, Conflicts]:

@@ -42,12 +42,17 @@ class Allocations:
     def __init__(self) -> None:
         self.regions: dict[int, Region] = {}
         self._numbers: dict[tuple[int, int], int] = {}
-        self._next_numbers = count(FIRST_LASTING_REGION)
+        self._taken: set[int] = set()
+        self._counter = count()
 
     def new_region_number(self) -> int:
-        """None is used twice, so a pointer to freed memory always faults."""
-        if (number := next(self._next_numbers)) >= REGIONS:
-            raise InvalidInput(f"A device makes {REGIONS - FIRST_LASTING_REGION} allocations at most. Use a new one.")
+        """They go round in turn, so a pointer to freed memory faults for the next half a million allocations."""
+        room = REGIONS - FIRST_LASTING_REGION
+        if len(self._taken) == room:
+            raise InvalidInput(f"A device holds {room} allocations at most. Free some.")
+        candidates = (FIRST_LASTING_REGION + turn % room for turn in self._counter)
+        number = next(each for each in candidates if each not in self._taken)
+        self._taken.add(number)
         return number
 
     def address_of(self, view: View) -> int:
@@ -61,7 +66,9 @@ class Allocations:
     def free(self, view: View) -> None:
         if view.owner not in self._numbers:
             raise InvalidInput("The device does not know this array. Free only what it has been given.")
-        del self.regions[self._numbers.pop(view.owner)]
+        number = self._numbers.pop(view.owner)
+        self._taken.remove(number)
+        del self.regions[number]
 
 
 class LaunchRegions:

@@ -46,6 +46,11 @@ def read_pieces(wave: CheckedWave, use: Use, places: list[Located], authors: Arr
     """What a copy reads from global, constant or parameter memory, as uint8 [piece, byte]."""
     for at in places:
         wave.checks.access(use, at, authors=None if authors is None else authors[at.part])
+    return gathered(places)
+
+
+def gathered(places: list[Located]) -> Array:
+    """The same, untracked."""
     if len(places) == 1:
         return places[0].read()
     data = np.empty((sum(at.ids.size for at in places), places[0].width), np.uint8)

@@ -197,6 +197,7 @@ def _load_box(site: Site) -> Run:
         shared = wave.spaces.shared
         for some, tiling, bases, corners in box.read(wave, threads):
             to = load.receivers(wave, some)
+            box.track(wave, some, to)
             chunks, pieces = (
                 tiling.shared_chunks(to.offsets, shared.start, shared.end),
                 tiling.pieces(corners[to.senders], stores=False),
@@ -218,6 +219,7 @@ def _store_box(site: Site) -> Run:
         for some, tiling, bases, corners in box.read(wave, threads):
             chunks = tiling.shared_chunks(store.offsets(wave, some), shared.start, shared.end)
             pieces = tiling.pieces(corners, stores=True)
+            box.track(wave, some)
             data, doubts = store.fetch(wave, some, chunks)
             if pieces.offsets.size:
                 counts = np.count_nonzero(pieces.inside, axis=1)

@@ -70,7 +70,9 @@ class _Lanes:
 def _collective(site: Site, mask: Operand, exchange: Callable[[_Lanes], None]) -> Run:
     """Call it after the other operands are bound."""
     step = site.step
-    step.meeting = Meeting(32, members=site.control(mask), run_across_lines=lambda wave, met: exchange(_Lanes(wave, met)))
+    step.meeting = Meeting(
+        32, members=site.control(mask), run_across_lines=lambda wave, met: exchange(_Lanes(wave, met))
+    )
     return lambda wave, threads: exchange(_Lanes(wave, {step: threads}))
 
 
@@ -110,7 +112,9 @@ def _shuffle(site: Site) -> Run:
         values, b, c, members = lanes.operands()
         sources, is_valid = choose(lanes.threads, b, c)
         lanes.write(_fetched(lanes.threads, values, sources), is_valid)
-        lanes.leave_open(members >> sources & 1 == 0, "read a lane that has exited or is not in the mask. Narrow the shuffle.")
+        lanes.leave_open(
+            members >> sources & 1 == 0, "read a lane that has exited or is not in the mask. Narrow the shuffle."
+        )
 
     def spread(wave: CheckedWave, threads: Threads, masks: list[Array]) -> list[Array]:
         return [_fetched(threads, masks[0], choose(threads, *(wave.read(each, threads) for each in choosers))[0])]

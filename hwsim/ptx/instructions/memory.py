@@ -35,6 +35,10 @@ def _load(site: Site) -> Run:
     width, dtype = bits * len(results) // 8, np.dtype(f"{'i' if type[0] == 's' else 'u'}{bits // 8}")
     use = Use(step.place, False, semantics.scope, step=step, fills_registers=True)
     step.effects = Effect.READS | Effect.POLLS if semantics.scope else Effect.READS
+    if pointer.space == "local":
+        step.effects |= Effect.PRIVATE
+    elif pointer.space in ("const", "param") or "nc" in site:
+        step.effects |= Effect.READS_CONSTANTS
 
     def run(wave: CheckedWave, threads: Threads) -> None:
         checks = wave.checks
@@ -73,6 +77,8 @@ def _store(site: Site) -> Run:
     sources = [site.data(element, bits, wider=True) for element in site.elements(given.a, site.vector_length)]
     width = bits * len(sources) // 8
     use = Use(step.place, True, semantics.scope, step=step, width=width)
+    if pointer.space == "local":
+        step.effects = Effect.PRIVATE
 
     def run(wave: CheckedWave, threads: Threads) -> None:
         checks = wave.checks

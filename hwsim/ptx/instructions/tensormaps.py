@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hwsim.errors import InvalidInput
+from hwsim.memory.order.clocks import Role
 from hwsim.memory.order.stamps import CHUNK, View
 from hwsim.numerics.arrays import Array
 from hwsim.ptx.checks.agents import Use
 from hwsim.ptx.checks.observer import CheckedWave, Run
-from hwsim.ptx.instructions.accesses import SCOPES, read_pieces, uniform
+from hwsim.ptx.instructions.accesses import SCOPES, gathered, uniform
+from hwsim.ptx.instructions.landing import Receivers
 from hwsim.ptx.instructions.table import decodes
 from hwsim.ptx.link.program import Pointer
 from hwsim.ptx.link.site import Site
@@ -44,22 +46,30 @@ class BoxOperand:
             raise InvalidInput("it needs a tensor map with coordinates, as in [%rd1, {%r1, %r2}]")
         self._rank, self._pointer = int(site.choice("1d|2d|3d|4d|5d")[0]), site.pointer(operand, "")
         self._coordinates = [site.control(each) for each in site.elements(operand.coordinates, self._rank)][::-1]
-        self._use = Use(site.step.place, False, view=View.MAP_ACQUIRED, step=site.step)
+        queue, role = ("bulk", Role.BULK_READ) if "bulk_group" in site else ("mbarrier", Role.THREAD)
+        self._use = Use(site.step.place, False, queue=queue, view=View.MAP_ACQUIRED, step=site.step, role=role)
 
     def read(self, wave: CheckedWave, threads: Threads) -> Iterator[Boxes]:
-        places = _locate_maps(wave, self._pointer, threads, BYTES_READ)
+        places = _locate_maps(wave, self._pointer, threads)
         for at in places:
             if at.region.pitch:
                 raise at.threads.fault(
                     f"a copy cannot read its tensor map from {at.region.name}. Put it in global memory."
                 )
-        maps = read_pieces(wave, self._use, places).reshape(-1, BYTES_READ)
+        maps = gathered(places).reshape(-1, BYTES_READ)
         while threads:
             is_alike = (maps[:, _ADDRESS_BYTES:] == maps[0, _ADDRESS_BYTES:]).all(axis=1)
             alike = threads.where(is_alike)
             corners = wave.read_all(self._coordinates, alike).view(np.int32).astype(np.int64)
             yield Boxes(alike, self._decode(maps[0], alike), maps.view(np.int64)[is_alike, 0], corners)
             threads, maps = threads - alike, maps[~is_alike]
+
+    def track(self, wave: CheckedWave, threads: Threads, to: Receivers | None = None) -> None:
+        """A copy may read its map for as long as it is in flight."""
+        senders = np.arange(threads.count) if to is None else to.senders
+        authors = None if to is None else to.authors_of(_CHUNKS_READ.size)
+        for at in _locate_maps(wave, self._pointer, threads, senders):
+            wave.checks.access(self._use, at, authors=None if authors is None else authors[at.part])
 
     def _decode(self, encoded: Array, threads: Threads) -> Tiling:
         try:
@@ -71,13 +81,15 @@ class BoxOperand:
         return tiling
 
 
-def _locate_maps(wave: CheckedWave, pointer: Pointer, threads: Threads, align: int) -> list[Located]:
+def _locate_maps(
+    wave: CheckedWave, pointer: Pointer, threads: Threads, which: Array | slice = slice(None)
+) -> list[Located]:
     """The chunks of each thread's map that the chip reads."""
     addresses = wave.addresses(pointer, threads)
-    if wrong := threads.where(addresses % align != 0):
-        raise wrong.fault(f"the tensor map is misaligned. Use a multiple of {align}.")
-    chunks = (addresses[:, None] + _CHUNKS_READ).ravel()
-    return wave.spaces.locate(pointer.space, chunks, CHUNK, threads, threads.ids.repeat(_CHUNKS_READ.size))
+    if wrong := threads.where(addresses % BYTES_READ != 0):
+        raise wrong.fault(f"the tensor map is misaligned. Use a multiple of {BYTES_READ}.")
+    chunks = (addresses[which, None] + _CHUNKS_READ).ravel()
+    return wave.spaces.locate(pointer.space, chunks, CHUNK, threads, threads.ids[which].repeat(_CHUNKS_READ.size))
 
 
 @decodes(f"tensormap.replace tile {'|'.join(REPLACEABLE)} [global|shared::cta] b1024 b32|b64")
@@ -94,7 +106,7 @@ def _replace_field(site: Site) -> Run:
         return number.to_bytes(BYTES_READ, "little")
 
     def run(wave: CheckedWave, threads: Threads) -> None:
-        for at in _locate_maps(wave, pointer, threads, BYTES_READ):
+        for at in _locate_maps(wave, pointer, threads):
             doubts, values = wave.checks.read(reading, at), wave.read(value, at.threads).tolist()
             maps = b"".join(map(replaced, at.read().reshape(-1, BYTES_READ), values))
             data = np.frombuffer(maps, np.uint8).reshape(-1, CHUNK)

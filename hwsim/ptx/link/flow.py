@@ -21,6 +21,14 @@ class RegisterRows(NamedTuple):
     counts: dict[int, int]
 
 
+class Detour(NamedTuple):
+    """The number of the step where the ways meet, and what they may have written by then."""
+
+    join: int
+    registers: list[Register]
+    writes_local_memory: bool
+
+
 class Flow:
     """A *block* is a run of steps that is entered only at its first, and left only at its last."""
 
@@ -37,6 +45,7 @@ class Flow:
             start: range(start, end) for start, end in zip(starts, [*starts[1:], len(self._steps)], strict=True)
         }
         self._is_used: dict[Step, bool] = {}
+        self._detours: dict[Step, Detour | None] = {}
         self._settled: dict[Step, bool] = {}
 
     def successors(self, step: Step) -> list[int]:
@@ -139,21 +148,27 @@ class Flow:
                 frontier += self.successors(step)
         return self._settled[load]
 
-    def detour(self, branch: Step) -> tuple[int, list[Register]] | None:
-        """If both ways from a branch only compute registers until they meet: where that is, and those registers."""
-        frontier = set(self.successors(branch))
-        written: list[Register] = []
-        for _ in range(_LONGEST_SEARCH):
-            if len(frontier) == 1:
-                return frontier.pop(), written
+    def detour(self, branch: Step) -> Detour | None:
+        """If both ways from a branch only compute, in registers and local memory, until they meet again."""
+        if branch not in self._detours:
+            self._detours[branch] = self._search_for_join(branch)
+        return self._detours[branch]
+
+    def _search_for_join(self, branch: Step) -> Detour | None:
+        frontier, passed = set(self.successors(branch)), {branch.number}
+        while len(frontier) > 1 and len(passed) < _LONGEST_SEARCH:
             step = self._steps[min(frontier, key=self.ranks.__getitem__)]
-            onward = self.successors(step)
-            leads_back = any(self.ranks[number] <= self.ranks[step.number] for number in onward)
-            if leads_back or not (step.targets or Effect.PURE in step.effects):
-                break
-            written += step.writes
-            frontier = frontier - {step.number} | set(onward)
-        return None
+            if not (step.targets or step.effects & Effect.ONLY_COMPUTES):
+                return None
+            passed.add(step.number)
+            frontier = (frontier | set(self.successors(step))) - passed
+        if len(frontier) != 1:
+            return None
+        steps = [self._steps[number] for number in sorted(passed)]
+        written = list(dict.fromkeys(register for step in steps for register in step.writes))
+        return Detour(
+            frontier.pop(), written, any(Effect.PRIVATE in step.effects and not step.writes for step in steps)
+        )
 
     def _rows(self, temporaries: dict[Register, Step]) -> RegisterRows:
         rows = RegisterRows([-1] * len(self._program.registers), dict.fromkeys(REGISTER_WIDTHS, 0))

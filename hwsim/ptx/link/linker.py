@@ -123,11 +123,9 @@ class Linker:
             self._program.steps.append(step)
 
     def _place_of(self, statement: Statement) -> str:
-        place = f"{statement.opcode} on line {statement.line}"
-        file, line = statement.source or ("", "")
-        return (
-            f"{place} from {self._module.files[file]}:{line}" if file in self._module.files and line != "0" else place
-        )
+        place, files = f"{statement.opcode} on line {statement.line}", self._module.files
+        sources = [f"{files[file]}:{line}" for file, line in statement.sources if file in files and line != "0"]
+        return f"{place} from {' via '.join(sources)}" if sources else place
 
     def _call(self, call: Statement, outer: Scope) -> None:
         operands = list(call.operands)

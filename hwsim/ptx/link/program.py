@@ -87,7 +87,12 @@ class Effect(Flag):
     """The thread's earlier loads are complete after it."""
     HANDS_OVER = auto()
     """It may let a bulk copy start."""
+    PRIVATE = auto()
+    """It reads or writes only its own thread's local memory."""
+    READS_CONSTANTS = auto()
+    """It only reads what no thread changes."""
     USES_WARPGROUP = auto()
+    ONLY_COMPUTES = PURE | PRIVATE | READS_CONSTANTS
 
 
 @dataclass(eq=False, slots=True)
@@ -142,6 +147,11 @@ class Program:
     roles: set[Role] = field(default_factory=set)
     views: set[View] = field(default_factory=set)
     """With `roles`, what its clocks must have room for."""
+
+    @property
+    def is_from_triton(self) -> bool:
+        """Its compiler then chose every address in shared memory."""
+        return self.is_compiled and any(variable.name == "global_smem" for variable in self.variables)
 
     def new_register(self, bits: int, name: str) -> Register:
         self.registers.append(Register(len(self.registers), bits, name))

@@ -9,13 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
-from functools import reduce
-from operator import or_
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from hwsim.errors import Fault, Hazard, HwsimError, Unsupported
+from hwsim.errors import Fault, Hazard, HwsimError
 from hwsim.numerics.arrays import Array
 from hwsim.ptx.link.program import Meeting, Source, Step
 from hwsim.ptx.machine.accumulators import Accumulators

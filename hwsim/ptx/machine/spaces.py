@@ -23,7 +23,7 @@ class Spaces:
     """`regions` has all but shared and local memory, by number."""
 
     def __init__(self, axis: Axis, regions: Mapping[int, Region], shared: Region, local: Region) -> None:
-        self._axis, self._regions, self.shared = axis, regions, shared
+        self._axis, self._regions, self.shared, self.local = axis, regions, shared, local
         self._windows = {region.base >> REGION_SHIFT: region for region in (shared, local)}
 
     def locate(

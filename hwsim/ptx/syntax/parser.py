@@ -24,7 +24,10 @@ def parse(text: str) -> Module:
 
 
 class _Parser(Tokens):
-    _source: tuple[str, str] | None = None
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._sources: tuple[tuple[str, str], ...] = ()
+        self._outermost: dict[tuple[str, ...], tuple[str, str]] = {}  # by the file, line and column of a .loc
 
     def module(self) -> Module:
         module = Module()
@@ -92,13 +95,20 @@ class _Parser(Tokens):
                 elif self.next.text in _SPACES:
                     block.items += self._declarations()
                 elif self.next.text == ".loc":
-                    words = [token.text for token in self.rest_of_line(self.take().line)]
-                    self._source = (words[0], words[1]) if len(words) > 1 else None
+                    self._locate([token.text for token in self.rest_of_line(self.take().line)])
                 elif self.accept(".pragma"):
                     self.skip_past(";")
                 elif not self.accept(";") and not self.accept(".extern"):
                     block.items.append(self._statement())
         return block
+
+    def _locate(self, words: list[str]) -> None:
+        self._sources = ((words[0], words[1]),) if len(words) > 1 else ()
+        caller = words[words.index("inlined_at") + 1 :][:3] if "inlined_at" in words else []
+        if len(caller) == 3:
+            self._sources += (self._outermost.get(tuple(caller), (caller[0], caller[1])),)
+        if self._sources:
+            self._outermost[tuple(words[:3])] = self._sources[-1]
 
     def _statement(self) -> Statement | Label:
         guard = None
@@ -111,7 +121,7 @@ class _Parser(Tokens):
         opcode = first.text
         while self.next.kind == "directive" and self.next.line == first.line:
             opcode += self.take().text
-        return Statement(first.line, first.column, opcode, tuple(self._until(";", self._operand)), guard, self._source)
+        return Statement(first.line, first.column, opcode, tuple(self._until(";", self._operand)), guard, self._sources)
 
     def _label(self, token: Token) -> Label:
         if self.next.text in (".callprototype", ".calltargets"):

@@ -38,14 +38,14 @@ Operand = Name | Group | Address | Real | int
 
 @dataclass(frozen=True)
 class Statement:
-    """One instruction. `source` is the file number and line of the last `.loc`."""
+    """One instruction. `sources` has the file number and line of its `.loc`, and of the outermost call."""
 
     line: int
     column: int
     opcode: str
     operands: tuple[Operand, ...]
     guard: Name | None = None
-    source: tuple[str, str] | None = None
+    sources: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
