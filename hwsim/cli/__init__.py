@@ -27,6 +27,7 @@ COMMANDS = (
     "amx",
     "ir",
     "run",
+    "exec",
     "conform",
     "explore",
     "list",
@@ -46,9 +47,8 @@ def application(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
         else:
-            app.command(name, context_settings=TAKES_NEGATIVES if name in ("dot", "convert", "trick", "run") else None)(
-                module.command
-            )
+            settings = TAKES_NEGATIVES if name in ("dot", "convert", "trick", "run") else None
+            app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", settings))(module.command)
     return app
 
 

@@ -32,16 +32,16 @@ class Device:
         chip = chip_of(arch)
         self.arch = chip.name
         self.sms = multiprocessors_of(chip).sms if sms is None else check_int("sms", sms, 1, _MOST_SMS)
-        self._allocations = Allocations()
+        self.allocations = Allocations()
 
     def load(self, source: Text) -> Module:
         """From PTX text, or from the file that holds it."""
-        return Module(_OnDevice(self, self._allocations, source))
+        return Module(_OnDevice(self, self.allocations, source))
 
     def address_of(self, array: ArrayLike, name: str = "the array") -> int:
         """The pointer that a kernel gets for this array, to put in a table or a struct. Errors call it `name`."""
         try:
-            return self._allocations.address_of(View.of(name, array))
+            return self.allocations.address_of(View.of(name, array))
         except InvalidInput as error:
             raise InvalidInput(f"The array has no address: {error}") from None
 
@@ -52,7 +52,7 @@ class Device:
 
     def free(self, array: ArrayLike) -> None:
         """Let go of the array's storage. A kernel that still uses a pointer to it faults."""
-        self._allocations.free(View.of("the array", array))
+        self.allocations.free(View.of("the array", array))
 
     def __repr__(self) -> str:
         return f"<Device {self.arch} with {self.sms} SMs>"
@@ -76,6 +76,16 @@ class Module:
         if format.bits < 8 or variable.size % format.dtype.itemsize:
             raise InvalidInput(f"{variable.name} has {variable.size} bytes, which are no whole number of {format}.")
         return self._home.symbols.hand_out(variable).view(format.dtype)
+
+    @property
+    def symbols(self) -> list[str]:
+        """The names of its `__device__` and `__constant__` variables."""
+        return self._home.code.symbols
+
+    def address_of(self, name: str) -> int:
+        """A pointer to such a variable, in global memory."""
+        variable, data = self._home.code.variable(name), self.symbol(name)
+        return variable.address if variable.space == "global" else self._home.device.address_of(data)
 
     def __repr__(self) -> str:
         return f"<Module of {len(self._home.code.entries)} kernels on {self._home.device}>"

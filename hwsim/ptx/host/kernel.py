@@ -18,6 +18,7 @@ from hwsim.ptx.host import shapes
 from hwsim.ptx.host.allocations import LaunchRegions, View
 from hwsim.ptx.host.arguments import Arguments
 from hwsim.ptx.host.code import Code, Symbols, Text, only_match
+from hwsim.ptx.host.resources import Resources
 from hwsim.ptx.host.results import Launch, Stop
 from hwsim.ptx.host.running import Runner
 from hwsim.ptx.host.stopping import Breakpoint
@@ -98,6 +99,7 @@ class Kernel:
             for variable, declared in zip(program.parameters, self._entry.parameters, strict=True)
         }
         """The PTX type of each, by name."""
+        self.resources = Resources.of(self._entry, program, home.code.variables.constant_bytes)
 
     def launch(
         self,

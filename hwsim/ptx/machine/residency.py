@@ -40,10 +40,13 @@ def multiprocessors_of(chip: Chip) -> Multiprocessors:
 
 def resident_clusters(setup: Setup, chip: Chip) -> int:
     """The most that the chip could hold. Registers may allow fewer, but only ptxas knows how many a thread needs."""
-    each, geometry = multiprocessors_of(chip), setup.geometry
-    threads = -(-geometry.block_size // 32) * 32
-    ctas = min(each.ctas, each.threads // threads, 1024 * each.shared_kb // max(1, setup.shared_end))
-    return geometry.sms * ctas // geometry.ranks
+    geometry = setup.geometry
+    return geometry.sms * ctas_per_multiprocessor(chip, geometry.block_size, setup.shared_end) // geometry.ranks
+
+
+def ctas_per_multiprocessor(chip: Chip, block_size: int, shared_bytes: int) -> int:
+    each, threads = multiprocessors_of(chip), -(-block_size // 32) * 32
+    return min(each.ctas, each.threads // threads, 1024 * each.shared_kb // max(1, shared_bytes))
 
 
 def clusters_in_a_wave(setup: Setup) -> int:

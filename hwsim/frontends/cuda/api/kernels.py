@@ -1,0 +1,210 @@
+"""Launches, and what a program may ask or set of a kernel."""
+
+from __future__ import annotations
+
+import math
+import struct
+
+from hwsim.frontends.cuda import launching, properties
+from hwsim.frontends.cuda.api.streams import record, stream_of
+from hwsim.frontends.cuda.api.table import Dim3, Int, Needs, Unsigned, Word, entry
+from hwsim.frontends.cuda.launching import Configuration
+from hwsim.frontends.cuda.modules import Attribute, Function
+from hwsim.frontends.cuda.session import Session
+from hwsim.frontends.cuda.status import CudaError, Status, require
+
+_CONFIGURATION = "3I3IQQQI"  # grid, block, shared bytes, stream, attributes and their count
+_DRIVER_CONFIGURATION = "3I3IIQQI"
+_ATTRIBUTE = struct.Struct("i4x64s")
+_COOPERATIVE, _CLUSTER, _EVENTS = 2, 4, (7, 12)
+_HINTS = (0, 1, 3, 5, 6, 8, 9, 10, 11, 14, 16)
+"""Launch attributes that bear only on speed, or that allow an overlap which running in order never takes."""
+_END, _BUFFER, _BUFFER_SIZE = 0, 1, 2  # the keys in a launch's `extra`
+_STRUCT_ORDER = (1, 2, 3, 0, *range(4, 14), 15, 14)  # the attribute in each field of cudaFuncAttributes
+_SETTABLE = {*range(Attribute.MAX_DYNAMIC_SHARED, len(Attribute))} - {Attribute.NEEDS_CLUSTER}
+
+
+@entry("__cudaPushCallConfiguration", Needs.NOTHING)
+def push_configuration(session: Session, grid: Dim3, block: Dim3, shared: Word, stream: Word) -> None:
+    session.thread.configurations.append((grid, block, shared, stream))
+
+
+@entry("__cudaPopCallConfiguration", Needs.NOTHING)
+def pop_configuration(session: Session, grid_out: Word, block_out: Word, shared_out: Word, stream_out: Word) -> None:
+    require(session.thread.configurations, "A kernel was called without <<<>>>.", Status.MISSING_CONFIGURATION)
+    grid, block, shared, stream = session.thread.configurations.pop()
+    session.client.put(grid_out, "3I", *grid)
+    session.client.put(block_out, "3I", *block)
+    session.client.put(shared_out, "Q", shared)
+    session.client.put(stream_out, "Q", stream)
+
+
+@entry("cudaLaunchKernel __cudaLaunchKernel cudaLaunchCooperativeKernel")
+def launch_by_runtime(
+    session: Session, function: Word, grid: Dim3, block: Dim3, arguments: Word, shared: Word, stream: Word
+) -> None:
+    configuration = Configuration(grid, block, shared, cooperative="Cooperative" in session.call.name)
+    _launch(session, function, configuration, stream, arguments)
+
+
+@entry("cuLaunchKernel cuLaunchCooperativeKernel")
+def launch_by_driver(
+    session: Session,
+    function: Word,
+    grid_x: Unsigned,
+    grid_y: Unsigned,
+    grid_z: Unsigned,
+    block_x: Unsigned,
+    block_y: Unsigned,
+    block_z: Unsigned,
+    shared: Unsigned,
+    stream: Word,
+    arguments: Word,
+    extra: Word,
+) -> None:
+    is_cooperative = "Cooperative" in session.call.name  # and then there is no `extra`
+    configuration = Configuration((grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared, None, is_cooperative)
+    _launch(session, function, configuration, stream, arguments, 0 if is_cooperative else extra)
+
+
+@entry("cuLaunchKernelEx cudaLaunchKernelExC")
+def launch_with_attributes(session: Session, address: Word, function: Word, arguments: Word, extra: Word) -> None:
+    configuration, stream, events = _read_configuration(session, address)
+    _launch(session, function, configuration, stream, arguments, 0 if session.call.runtime else extra)
+    for event in events:
+        record(session, event, stream)
+
+
+def _read_configuration(session: Session, address: int) -> tuple[Configuration, int, list[int]]:
+    """With the stream, and the events that the launch is to record."""
+    layout = _CONFIGURATION if session.call.runtime else _DRIVER_CONFIGURATION
+    x, y, z, block_x, block_y, block_z, shared, stream, attributes, count = session.client.unpack(address, layout)
+    configuration, events = Configuration((x, y, z), (block_x, block_y, block_z), shared), []
+    for which, value in _ATTRIBUTE.iter_unpack(session.client.read(attributes, count * _ATTRIBUTE.size)):
+        if which == _CLUSTER:
+            cluster = struct.unpack_from("3I", value)
+            configuration = configuration._replace(cluster=cluster if any(cluster) else None)
+        elif which == _COOPERATIVE:
+            configuration = configuration._replace(cooperative=any(value[:4]))
+        elif which in _EVENTS:
+            events.append(int.from_bytes(value[:8], "little"))
+        else:
+            require(which in _HINTS, f"hwsim does not model launch attribute {which}.", Status.NOT_SUPPORTED)
+    return configuration, stream, events
+
+
+def _launch(
+    session: Session, handle: int, configuration: Configuration, stream: int, pointers: int, extra: int = 0
+) -> None:
+    stream_of(session, stream)
+    function, client = session.function(handle), session.client
+    places = function.kernel.resources.parameters
+    require(not (pointers and extra), "Pass the arguments either as pointers or in a buffer.")
+    if extra:
+        packed = _packed_arguments(session, extra)
+        needed = max((place.stop for place in places), default=0)
+        require(len(packed) >= needed, f"{function.name} takes {needed} bytes of arguments, and got {len(packed)}.")
+        arguments = [packed[place.start : place.stop] for place in places]
+    else:
+        addresses = client.unpack(pointers, f"{len(places)}Q")
+        arguments = [client.read(address, len(place)) for address, place in zip(addresses, places, strict=True)]
+    launching.launch(session, function, configuration, arguments)
+
+
+def _packed_arguments(session: Session, extra: int) -> bytes:
+    client, values = session.client, {}
+    while (key := client.word(extra)) != _END:
+        require(key in (_BUFFER, _BUFFER_SIZE), f"`extra` has the unknown key {key}.")
+        values[key] = client.word(extra + 8)
+        extra += 16
+    return client.read(values.get(_BUFFER, 0), client.word(values.get(_BUFFER_SIZE, 0)))
+
+
+@entry("cudaFuncGetAttributes")
+def get_attributes(session: Session, out: Word, function: Word) -> None:
+    attributes = session.function(function).attributes(session.chip.number)
+    session.client.put(out, "3Q13i", *(attributes[which] for which in _STRUCT_ORDER))
+
+
+@entry("cuFuncGetAttribute cuKernelGetAttribute", Needs.DRIVER)
+def get_attribute(session: Session, out: Word, which: Int, function: Word) -> None:
+    attributes = session.function(function).attributes(session.chip.number)
+    require(which in attributes, f"There is no attribute {which}.")
+    session.client.put(out, "i", attributes[which])
+
+
+@entry("cuFuncSetAttribute cudaFuncSetAttribute cudaKernelSetAttributeForDevice")
+def set_attribute(session: Session, handle: Word, which: Int, value: Int) -> None:
+    function = session.function(handle)
+    require(which in _SETTABLE, f"Attribute {which} cannot be set.")
+    if which == Attribute.MAX_DYNAMIC_SHARED:
+        most = properties.values(session.chip, session.device.sms)["sharedMemPerBlockOptin"]
+        room = most - function.kernel.resources.static_shared
+        require(0 <= value <= room, f"{function.name} has room for {room} bytes of dynamic shared memory, not {value}.")
+    function.chosen[which] = value
+
+
+@entry("cuKernelSetAttribute", Needs.DRIVER)
+def set_kernel_attribute(session: Session, which: Int, value: Int, kernel: Word) -> None:
+    set_attribute(session, kernel, which, value)
+
+
+@entry("cuFuncGetName cuKernelGetName cudaFuncGetName", Needs.DRIVER)
+def get_name(session: Session, out: Word, function: Word) -> None:
+    session.client.put(out, "Q", session.client.keep(session.function(function).symbol))
+
+
+@entry("cuFuncGetParamInfo cuKernelGetParamInfo cudaFuncGetParamInfo", Needs.DRIVER)
+def get_parameter(session: Session, function: Word, index: Word, offset: Word, size: Word) -> None:
+    places = session.function(function).kernel.resources.parameters
+    if index >= len(places):
+        raise CudaError(Status.INVALID_VALUE)  # which is how programs count them
+    session.client.put(offset, "Q", places[index].start)
+    session.client.put_if_wanted(size, "Q", len(places[index]))
+
+
+@entry(
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags "
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessor cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags"
+)
+def resident_blocks(session: Session, out: Word, function: Word, threads: Int, shared: Word) -> None:
+    require(threads > 0, f"A block cannot have {threads} threads.")
+    session.client.put(out, "i", launching.resident_ctas(session, session.function(function), threads, shared))
+
+
+@entry("cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags")
+def best_block_size(
+    session: Session, grid_out: Word, block_out: Word, handle: Word, callback: Word, shared: Word, limit: Int
+) -> None:
+    require(not callback, "hwsim does not model shared memory that depends on the block's size.", Status.NOT_SUPPORTED)
+    function = session.function(handle)
+    most = function.kernel.resources.most_threads
+    most = min(most, limit) if limit > 0 else most
+    ctas = {size: launching.resident_ctas(session, function, size, shared) for size in (most, *range(32, most, 32))}
+    best = max(ctas, key=lambda size: (size * ctas[size], size))
+    session.client.put(grid_out, "i", ctas[best] * session.device.sms)
+    session.client.put(block_out, "i", best)
+
+
+@entry("cuOccupancyMaxActiveClusters cudaOccupancyMaxActiveClusters")
+def resident_clusters(session: Session, out: Word, handle: Word, address: Word) -> None:
+    function, (configuration, _, _) = session.function(handle), _read_configuration(session, address)
+    ranks = math.prod(launching.cluster_of(session, function, configuration) or (0,))
+    require(ranks, "Neither the kernel nor the configuration gives a cluster's size.", Status.INVALID_CLUSTER_SIZE)
+    session.client.put(out, "i", _ctas_on_device(session, function, configuration) // ranks)
+
+
+@entry("cuOccupancyMaxPotentialClusterSize cudaOccupancyMaxPotentialClusterSize")
+def largest_cluster(session: Session, out: Word, handle: Word, address: Word) -> None:
+    function, (configuration, _, _) = session.function(handle), _read_configuration(session, address)
+    allows_more = function.chosen.get(Attribute.NON_PORTABLE_CLUSTER)
+    most = launching.LARGEST_CLUSTER if allows_more else launching.PORTABLE_CLUSTER
+    required = function.kernel.resources.cluster
+    fitting = min(most, _ctas_on_device(session, function, configuration))
+    session.client.put(out, "i", math.prod(required) if required else fitting)
+
+
+def _ctas_on_device(session: Session, function: Function, configuration: Configuration) -> int:
+    threads = math.prod(configuration.block)
+    require(threads, "The block is empty.")
+    return session.device.sms * launching.resident_ctas(session, function, threads, configuration.shared)

@@ -1,0 +1,88 @@
+"""Finding the driver's functions at run time, and telling why its private ones are not there."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from hwsim.frontends.cuda.api.devices import DRIVER_VERSION
+from hwsim.frontends.cuda.api.table import (
+    EXPORTED,
+    Int,
+    Needs,
+    Word,
+    entry,
+    is_runtime_call,
+    unversioned,
+)
+from hwsim.frontends.cuda.session import Session
+from hwsim.frontends.cuda.status import CudaError, Refusal, Status
+
+_FOUND, _NOT_FOUND = 0, 1
+_NEWEST = {unversioned(name): name for name in sorted(EXPORTED) if not is_runtime_call(name)}
+_OLDER_FORMS = {
+    "cuCtxCreate": ((11040, "cuCtxCreate_v2"), (12050, "cuCtxCreate_v3")),
+    "cuGetProcAddress": ((12000, "cuGetProcAddress"),),
+}
+"""For the modelled calls whose arguments have changed: the form that a caller gets before each version."""
+_CLOSED_LIBRARIES = {
+    "libcublas": "cuBLAS",
+    "libcudnn": "cuDNN",
+    "libcufft": "cuFFT",
+    "libcurand": "cuRAND",
+    "libcusolver": "cuSOLVER",
+    "libcusparse": "cuSPARSE",
+    "libnccl": "NCCL",
+}
+
+
+@entry("cuGetProcAddress", Needs.NOTHING)
+def find_for_driver(session: Session, name: Word, out: Word, version: Int, _flags: Word, outcome: Word) -> None:
+    _find(session, name, out, version, outcome if session.call.name.endswith("_v2") else 0)
+
+
+@entry("cudaGetDriverEntryPointByVersion", Needs.DRIVER)
+def find_for_runtime(session: Session, name: Word, out: Word, version: Int, _flags: Word, outcome: Word) -> None:
+    _find(session, name, out, version, outcome)
+
+
+@entry("cudaGetDriverEntryPoint", Needs.DRIVER)
+def find_newest(session: Session, name: Word, out: Word, _flags: Word, outcome: Word) -> None:
+    _find(session, name, out, DRIVER_VERSION, outcome)
+
+
+def _find(session: Session, name: int, out: int, version: int, outcome: int) -> None:
+    wanted = session.client.string(name)
+    older = [form for before, form in _OLDER_FORMS.get(wanted, ()) if version < before]
+    symbol = older[0] if older else _NEWEST.get(wanted)
+    session.client.put(out, "Q", session.client.driver_function(symbol) if symbol else 0)
+    session.client.put_if_wanted(outcome, "i", _FOUND if symbol else _NOT_FOUND)
+
+
+@entry("cuGetExportTable", Needs.NOTHING)
+def refuse_private_functions(session: Session) -> None:
+    """NVIDIA's own runtime asks for them as it starts, and each of NVIDIA's libraries has a copy of that."""
+    files = session.client.mapped_files()
+    caller = next((path for span, path in files.items() if session.call.return_address in span), Path("The program"))
+    if caller.name.startswith("libcudart") and any(path.name == "libtorch_cuda.so" for path in files.values()):
+        raise CudaError(Status.NO_DEVICE)  # torch is looking for a GPU, and its operators are to run on the CPU
+    stand_in = next(path for path in files.values() if path.name == "libcuda.so.1")
+    raise Refusal(Status.NOT_SUPPORTED, _cause_and_cure(caller, stand_in.parent))
+
+
+def _cause_and_cure(caller: Path, stand_ins: Path) -> str:
+    for prefix, library in _CLOSED_LIBRARIES.items():
+        if caller.name.startswith(prefix):
+            return (
+                f"It calls {library}, whose kernels are machine code that needs NVIDIA's own driver. Compute that part "
+                "on the host, or with kernels that you compile, such as CUTLASS's."
+            )
+    if caller.name.startswith("libcudart"):
+        soname = ".".join(caller.name.split(".")[:3])
+        return (
+            f"It loads NVIDIA's runtime by its path, {caller}. Link with -Wl,--enable-new-dtags, or run: "
+            f"hwsim exec -- env LD_PRELOAD={stand_ins / soname} PROGRAM"
+        )
+    return (
+        f"{caller.name} has CUDA's runtime linked statically, as nvcc does by default, and that cannot be replaced. "
+        "Rebuild it with nvcc -cudart shared, or with CMake's -DCMAKE_CUDA_RUNTIME_LIBRARY=Shared."
+    )

@@ -1,0 +1,124 @@
+"""The program, as the simulator sees it through `stand_in.c`: the calls that it makes, and its memory."""
+
+from __future__ import annotations
+
+import socket
+import struct
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hwsim.frontends.cuda.status import CudaError, Status
+from hwsim.numerics.arrays import Array
+
+_CALL = struct.Struct("<64s3Q128s")
+_ORDER = struct.Struct("<4Q")
+_FIRST_PAGE = 4096
+
+_Order = IntEnum("_Order", "RETURN READ MEASURE WRITE KEEP PRINT MAP UNMAP FIND CALL", start=0)
+
+
+class Call(NamedTuple):
+    """`runtime` is the major version of the libcudart that was called, or 0 for the driver."""
+
+    name: str
+    runtime: int
+    thread: int
+    return_address: int
+    arguments: bytes
+
+
+class Client:
+    """Any method raises `ConnectionError` once the program has ended."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection, self._reader = connection, connection.makefile("rb")
+        self.pid: int = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        self._kept: dict[str, int] = {}
+
+    def next_call(self) -> Call:
+        name, runtime, thread, return_address, arguments = _CALL.unpack(self._receive(_CALL.size))
+        return Call(name.rstrip(b"\0").decode(), runtime, thread, return_address, arguments)
+
+    def finish_call(self, result: int) -> None:
+        self._order(_Order.RETURN, size=result)
+
+    def read(self, address: int, size: int) -> bytes:
+        self._order(_Order.READ, _not_null(address) if size else 0, size)
+        return self._receive(size)
+
+    def unpack(self, address: int, format: str) -> tuple[Any, ...]:
+        """`format` is the struct module's, with C's alignment."""
+        return struct.unpack(format, self.read(address, struct.calcsize(format)))
+
+    def word(self, address: int) -> int:
+        return int.from_bytes(self.read(address, 8), "little")
+
+    def string(self, address: int) -> str:
+        return self.read(address, self._ask(_Order.MEASURE, _not_null(address))).decode(errors="replace")
+
+    def write(self, address: int, data: bytes | Array) -> None:
+        self._order(_Order.WRITE, _not_null(address), len(data))
+        self._connection.sendall(data.data if isinstance(data, np.ndarray) else data)
+
+    def put(self, address: int, format: str, *values: object) -> None:
+        self.write(address, struct.pack(format, *values))
+
+    def put_if_wanted(self, address: int, format: str, *values: object) -> None:
+        """For a result whose pointer may be null."""
+        if address:
+            self.put(address, format, *values)
+
+    def keep(self, text: str) -> int:
+        """The address of a C string that lasts as long as the program."""
+        if text not in self._kept:
+            self._kept[text] = self._ask(_Order.KEEP, text=text.encode() + b"\0")
+        return self._kept[text]
+
+    def print(self, text: str) -> None:
+        """Through the program's own `stdout`, so that it keeps its place among what the host prints."""
+        if text:
+            self._ask(_Order.PRINT, text=text.encode(errors="surrogateescape"))
+
+    def map(self, path: str, address: int, size: int) -> bool:
+        """Whether the file could be mapped at just that address."""
+        return bool(self._ask(_Order.MAP, address, size, path.encode()))
+
+    def unmap(self, address: int, size: int) -> None:
+        self._order(_Order.UNMAP, address, size)
+
+    def driver_function(self, name: str) -> int:
+        return self._ask(_Order.FIND, text=name.encode())
+
+    def call_back(self, function: int, first: int, second: int = 0, third: int = 0) -> None:
+        self._ask(_Order.CALL, _not_null(function), text=struct.pack("3Q", first, second, third))
+
+    def mapped_files(self) -> dict[range, Path]:
+        """The program and its libraries, by the addresses that they take."""
+        files = {}
+        for line in Path(f"/proc/{self.pid}/maps").read_text(errors="replace").splitlines():
+            span, *_, path = line.split(maxsplit=5)
+            start, end = span.split("-")
+            files[range(int(start, 16), int(end, 16))] = Path(path)
+        return files
+
+    def _order(self, kind: _Order, address: int = 0, size: int = 0, text: bytes = b"") -> None:
+        self._connection.sendall(_ORDER.pack(kind, address, size, len(text)) + text)
+
+    def _ask(self, kind: _Order, address: int = 0, size: int = 0, text: bytes = b"") -> int:
+        self._order(kind, address, size, text)
+        return int.from_bytes(self._receive(8), "little")
+
+    def _receive(self, size: int) -> bytes:
+        data = self._reader.read(size)
+        if len(data) < size:
+            raise ConnectionError
+        return data
+
+
+def _not_null(address: int) -> int:
+    if address < _FIRST_PAGE:
+        raise CudaError(Status.INVALID_VALUE, "A pointer is null.")
+    return address

@@ -1,0 +1,140 @@
+"""Finding the PTX in what a program hands the driver: PTX itself, a fatbin or a cubin.
+
+A fatbin is a header and then entries, each of which is PTX or a cubin for one architecture, and may be compressed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hwsim.files import decoded
+from hwsim.frontends.cuda.client import Client
+from hwsim.frontends.cuda.status import CudaError, Refusal, Status, require
+from hwsim.isa.chips import Chip, Target
+
+_WRAPPER_MAGIC, _FATBIN_MAGIC, _ELF_MAGIC = b"\xb1CbF", b"\x50\xed\x55\xba", b"\x7fELF"
+_FATBIN = struct.Struct("<6xHQ")  # the sizes of the header and of the entries
+_ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
+_PTX, _CUBIN = 1, 2
+_LZ4, _ZSTD, _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x2000, 0x8000, 0x100000, 0x200000
+_ELF = struct.Struct("<40xQ12xHH")  # where the section headers are, how many, and which has their names
+_SECTION = struct.Struct("<I20xQQ24x")  # its name, offset and size
+
+
+class Entry(NamedTuple):
+    kind: int
+    target: Target
+    flags: int
+    stored: bytes
+    size: int
+
+    def runs_on(self, chip: Chip) -> bool:
+        if self.target.suffix == "a":
+            return self.target.number == chip.number
+        is_same_family = self.target.number // 10 == chip.number // 10
+        is_portable = self.kind == _PTX and not self.target.suffix
+        return self.target.number <= chip.number and (is_same_family or is_portable)
+
+    def contents(self) -> bytes:
+        return _decompressed(self) if self.flags & (_LZ4 | _ZSTD) else self.stored
+
+    def __str__(self) -> str:
+        return f"{'PTX' if self.kind == _PTX else 'machine code'} for {self.target}"
+
+
+class Chosen(NamedTuple):
+    """`caveat` says so if a GPU would run other code than this."""
+
+    ptx: str
+    caveat: str = ""
+
+
+def read_image(client: Client, address: int) -> bytes:
+    """The program passes no size, so that is worked out from the image's kind."""
+    magic = client.read(address, 4)
+    if magic == _WRAPPER_MAGIC:
+        return read_image(client, client.word(address + 8))
+    if magic == _FATBIN_MAGIC:
+        return client.read(address, sum(client.unpack(address, _FATBIN.format)))
+    if magic == _ELF_MAGIC:
+        table, count, _ = client.unpack(address, _ELF.format)
+        return client.read(address, table + count * _SECTION.size)
+    return client.string(address).encode()
+
+
+def choose_ptx(image: bytes, chip: Chip) -> Chosen:
+    """That of the code which the chip would run, or else the nearest to it."""
+    try:
+        if image.startswith(_FATBIN_MAGIC):
+            return _from_fatbin(list(_entries(image)), chip)
+        if not image.startswith(_ELF_MAGIC):
+            return Chosen(decoded(image).rstrip("\0"))
+        if ptx := _ptx_in_cubin(image):
+            return Chosen(ptx)
+    except (struct.error, IndexError):
+        raise CudaError(Status.INVALID_IMAGE, "The fatbin or cubin is truncated or corrupt.") from None
+    raise Refusal(
+        Status.NO_BINARY_FOR_GPU,
+        "The module is a cubin, and hwsim runs PTX. Load PTX instead (nvcc -ptx, or nvrtcGetPTX), or compile the "
+        "cubin with -lineinfo, which keeps its PTX.",
+    )
+
+
+def _from_fatbin(entries: list[Entry], chip: Chip) -> Chosen:
+    usable = [entry for entry in entries if entry.runs_on(chip)]
+    usable.sort(key=lambda entry: (entry.target.number, bool(entry.target.suffix), entry.kind == _PTX), reverse=True)
+    arch = str(chip.target).removeprefix("sm_")
+    cure = f"Rebuild it with -gencode arch=compute_{arch},code=compute_{arch}, and without -rdc=true."
+    for entry in usable:
+        ptx = entry.contents().rstrip(b"\0").decode() if entry.kind == _PTX else _ptx_in_cubin(entry.contents())
+        if ptx and entry.target == usable[0].target:
+            return Chosen(ptx)
+        if ptx:
+            return Chosen(ptx, f"A GPU would run its {usable[0]}, but there is only PTX for {entry.target}. {cure}")
+    has = " and ".join(dict.fromkeys(map(str, entries))) or "no code"
+    raise Refusal(Status.NO_BINARY_FOR_GPU, f"The binary has no PTX that runs on {chip}: it has {has}. {cure}")
+
+
+def _entries(fatbin: bytes) -> Iterator[Entry]:
+    offset, size = _FATBIN.unpack_from(fatbin)
+    end = offset + size
+    while offset < end:
+        kind, header, padded, compressed, arch, flags, size = _ENTRY.unpack_from(fatbin, offset)
+        require(header >= _ENTRY.size, "The fatbin is corrupt.", Status.INVALID_IMAGE)
+        suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else ""
+        start = offset + header
+        if kind in (_PTX, _CUBIN):
+            yield Entry(kind, Target(arch, suffix), flags, fatbin[start : start + (compressed or padded)], size)
+        offset = start + padded
+
+
+def _decompressed(entry: Entry) -> bytes:
+    """With the system's own libraries, which its package manager needs too."""
+    name = "libzstd.so.1" if entry.flags & _ZSTD else "liblz4.so.1"
+    try:
+        library = ctypes.CDLL(name)
+    except OSError:
+        why = f"The binary's PTX is compressed, and {name} is missing. Install it, or rebuild with nvcc --no-compress."
+        raise Refusal(Status.NOT_SUPPORTED, why) from None
+    output, stored = ctypes.create_string_buffer(entry.size), entry.stored
+    if entry.flags & _ZSTD:
+        size = library.ZSTD_decompress(output, ctypes.c_size_t(entry.size), stored, ctypes.c_size_t(len(stored)))
+    else:
+        size = library.LZ4_decompress_safe(stored, output, len(stored), entry.size)
+    require(size > 0, f"The fatbin's {entry} is corrupt.", Status.INVALID_IMAGE)
+    return output.raw[:size]
+
+
+def _ptx_in_cubin(cubin: bytes) -> str:
+    """Given `-lineinfo`, ptxas keeps its input in a section, with a null for each line's end."""
+    table, count, names_index = _ELF.unpack_from(cubin)
+    sections = list(_SECTION.iter_unpack(cubin[table : table + count * _SECTION.size]))
+    names = sections[names_index][1]
+    for name, offset, size in sections:
+        if re.match(rb"\.nv_debug_ptx_txt\0", cubin[names + name : names + name + 32]):
+            return cubin[offset : offset + size].replace(b"\0", b"\n").decode()
+    return ""

@@ -1,0 +1,142 @@
+"""One launch: held to CUDA's rules, run, and its findings reported."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hwsim import ptx
+from hwsim.errors import Fault, Hazard, HazardWarning, HwsimError, HwsimWarning, InvalidInput
+from hwsim.frontends.cuda.memory import Memory
+from hwsim.frontends.cuda.modules import Attribute, Function
+from hwsim.frontends.cuda.report import Event
+from hwsim.frontends.cuda.session import Session
+from hwsim.frontends.cuda.status import CudaError, Status, require
+from hwsim.ptx.host import shapes
+from hwsim.ptx.link.special import Triple
+from hwsim.ptx.machine.residency import ctas_per_multiprocessor
+
+PORTABLE_CLUSTER, LARGEST_CLUSTER = 8, 16
+_MOST_THREADS, _BLOCK_LIMITS = 1024, (1024, 1024, 64)
+_STATUS_BY_WORD = {
+    "assert": Status.ASSERT,
+    "misaligned": Status.MISALIGNED_ADDRESS,
+    "trap": Status.LAUNCH_FAILED,
+}
+"""For a fault whose message has the word. Any other is an illegal address."""
+
+
+class Configuration(NamedTuple):
+    grid: Triple
+    block: Triple
+    shared: int
+    cluster: Triple | None = None
+    cooperative: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """A launch that is about to run. `arguments` has the bytes of each parameter."""
+
+    function: Function
+    configuration: Configuration
+    arguments: list[bytes]
+    memory: Memory
+
+
+def launch(session: Session, function: Function, configuration: Configuration, arguments: list[bytes]) -> None:
+    """It raises only if the kernel cannot start. What goes wrong after that fails the calls that follow."""
+    configuration = _checked(session, function, configuration)
+    request, options, name = Request(function, configuration, arguments, session.memory), session.options, function.name
+    session.report.add(Event("launch", name))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", HwsimWarning)
+        try:
+            with options.watch(request) if options.watch else nullcontext():
+                result = function.kernel.launch(
+                    **configuration._asdict(), args=arguments, checks=options.checks, max_steps=options.max_steps
+                )
+            events = _events_of(result, name)
+            session.client.print(getattr(result, "printed", ""))
+        except HwsimError as error:
+            session.client.print(getattr(error, "printed", ""))
+            session.sticky_error = _status_of(error)
+            if isinstance(error, Hazard | Fault):
+                events = [Event("error", name, str(error), getattr(error, "code", "fault"))]
+            else:
+                events = [Event("refusal", name, str(error))]
+    for remark in (str(each.message) for each in caught if each.category is not HazardWarning):
+        session.report.add(Event("warning", name, remark, remark.split(": ", 1)[-1]))
+    for event in events:
+        session.report.add(event)
+
+
+def resident_ctas(session: Session, function: Function, threads: int, shared: int) -> int:
+    """How many one SM holds."""
+    attributes = function.attributes(session.chip.number)
+    if threads > attributes[Attribute.MAX_THREADS] or shared > attributes[Attribute.MAX_DYNAMIC_SHARED]:
+        return 0
+    return ctas_per_multiprocessor(session.chip, threads, function.kernel.resources.dynamic_start + shared)
+
+
+def cluster_of(session: Session, function: Function, configuration: Configuration) -> Triple | None:
+    """The launch's own, or else the one that the kernel's attributes require."""
+    attributes = function.attributes(session.chip.number)
+    required = attributes[Attribute.CLUSTER_X], attributes[Attribute.CLUSTER_Y], attributes[Attribute.CLUSTER_Z]
+    return configuration.cluster or (required if all(required) else None)
+
+
+def _checked(session: Session, function: Function, configuration: Configuration) -> Configuration:
+    grid, block, shared, _, cooperative = configuration
+    attributes, threads = function.attributes(session.chip.number), math.prod(block)
+    bad_shape = Status.INVALID_CONFIGURATION if session.call.runtime else Status.INVALID_VALUE
+    with _failing_with(bad_shape, function):
+        shapes.grid_of(grid)
+        shapes.triple("block", block, _BLOCK_LIMITS)
+    require(threads <= _MOST_THREADS, f"{function.name}: a block of {threads} threads is over 1024.", bad_shape)
+    require(
+        shared <= attributes[Attribute.MAX_DYNAMIC_SHARED],
+        f"{function.name} may have {attributes[Attribute.MAX_DYNAMIC_SHARED]} bytes of dynamic shared memory, and "
+        f"asks for {shared}. Raise cudaFuncAttributeMaxDynamicSharedMemorySize first.",
+    )
+    cluster, entry = cluster_of(session, function, configuration), function.kernel.resources.entry
+    with _failing_with(Status.INVALID_VALUE, function):
+        shapes.block_of(entry, block)
+    with _failing_with(Status.INVALID_CLUSTER_SIZE, function):
+        shapes.cluster_of(entry, cluster, grid, session.chip)
+    require(
+        math.prod(cluster or ()) <= PORTABLE_CLUSTER or attributes[Attribute.NON_PORTABLE_CLUSTER],
+        f"{function.name}: a cluster of over {PORTABLE_CLUSTER} needs cudaFuncAttributeNonPortableClusterSizeAllowed.",
+        Status.INVALID_CLUSTER_SIZE,
+    )
+    room = session.device.sms * resident_ctas(session, function, threads, shared)
+    require(
+        not cooperative or math.prod(grid) <= room,
+        f"{function.name}: a cooperative grid of {math.prod(grid)} blocks is over the {room} that fit at once.",
+        Status.COOPERATIVE_LAUNCH_TOO_LARGE,
+    )
+    return configuration._replace(cluster=cluster)
+
+
+@contextmanager
+def _failing_with(status: Status, function: Function) -> Iterator[None]:
+    try:
+        yield
+    except InvalidInput as error:
+        raise CudaError(status, f"{function.name}: {error}") from None
+
+
+def _events_of(result: ptx.Launch, name: str) -> list[Event]:
+    errors = [Event("error", name, str(hazard), hazard.code) for hazard in result.findings]
+    return errors + [Event("note", name, str(hazard), hazard.code) for hazard in result.notes]
+
+
+def _status_of(error: HwsimError) -> Status:
+    if isinstance(error, Fault):
+        message = str(error).lower()
+        return next((status for word, status in _STATUS_BY_WORD.items() if word in message), Status.ILLEGAL_ADDRESS)
+    return Status.LAUNCH_FAILED if isinstance(error, Hazard) else Status.NOT_SUPPORTED

@@ -1,0 +1,141 @@
+/* The program's end of the socket. client.py is the other end, and libraries.py writes entry_points.h. */
+#define _GNU_SOURCE
+#include <stdint.h>
+
+typedef uint64_t word;
+enum { ARGUMENT_WORDS = 16 };
+
+word hwsim_call(const char *name, word runtime, void *caller, const word *arguments);
+
+/* Every CUDA argument is an integer, a pointer or a small struct of them, so one signature takes any call. The words
+   past a call's own arguments hold junk, which the other end ignores. */
+#define ALIAS(name, suffix) __typeof__(name) name##suffix __attribute__((alias(#name)));
+#define MODELLED(name)                                                                                      \
+  word name(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k, word l, \
+            word m, word n, word o, word p) {                                                               \
+    word arguments[ARGUMENT_WORDS] = {a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p};                      \
+    return hwsim_call(#name, RUNTIME, __builtin_return_address(0), arguments);                              \
+  }                                                                                                         \
+  ALIAS(name, _ptds) ALIAS(name, _ptsz)
+#define UNMODELLED(name)                                       \
+  word name(void) { return hwsim_call(#name, RUNTIME, 0, 0); } \
+  ALIAS(name, _ptds) ALIAS(name, _ptsz)
+#include "entry_points.h"
+
+#if RUNTIME == 0 /* The driver holds the connection, which the runtimes share. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum order { RETURN, READ, MEASURE, WRITE, KEEP, PRINT, MAP, UNMAP, FIND, CALL };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int connection = -1;
+static const char *current_call;
+
+static void die(const char *why) {
+  fprintf(stderr, "hwsim: %s: %s\n", current_call, why);
+  fflush(stdout);
+  _exit(2);
+}
+
+static void transfer(void *data, word size, int is_sending) {
+  while (size) {
+    ssize_t done = is_sending ? send(connection, data, size, MSG_NOSIGNAL) : recv(connection, data, size, 0);
+    if (done < 0 && errno == EINTR) continue;
+    if (done < 0 && errno == EFAULT) die("a host pointer is bad, or its buffer is too short. Check the arguments.");
+    if (done <= 0) die("the simulator has ended.");
+    data = (char *)data + done;
+    size -= done;
+  }
+}
+
+static void answer(word value) { transfer(&value, sizeof value, 1); }
+
+static char *receive_string(word size) {
+  char *text = calloc(size + 1, 1);
+  transfer(text, size, 0);
+  return text;
+}
+
+static void forget_connection(void) {
+  close(connection);
+  connection = -1;
+  pthread_mutex_init(&lock, NULL);
+}
+
+__attribute__((constructor)) static void start(void) { pthread_atfork(NULL, NULL, forget_connection); }
+
+static void connect_to_simulator(void) {
+  struct sockaddr_un address = {AF_UNIX};
+  const char *path = getenv("HWSIM_SOCKET");
+  strncpy(address.sun_path, path ? path : "", sizeof address.sun_path - 1);
+  connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (connect(connection, (struct sockaddr *)&address, sizeof address))
+    die("this is hwsim's stand-in for CUDA, and no simulator answers. Run the program with hwsim exec.");
+}
+
+static word map_file(const char *path, void *address, word size) {
+  int file = open(path, O_RDWR | O_CLOEXEC);
+  void *mapped = mmap(address, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
+  if (mapped != address && mapped != MAP_FAILED) munmap(mapped, size);
+  return mapped == address;
+}
+
+static word obey_orders(void) {
+  for (;;) {
+    struct { word kind; void *address; word size, text_size; } order;
+    transfer(&order, sizeof order, 0);
+    char *text = order.text_size ? receive_string(order.text_size) : NULL;
+    switch (order.kind) {
+      case RETURN: return order.size;
+      case READ: transfer(order.address, order.size, 1); break;
+      case MEASURE: answer(strlen(order.address)); break;
+      case WRITE: transfer(order.address, order.size, 0); break;
+      case KEEP: answer((word)strdup(text)); break;
+      case PRINT: fwrite(text, 1, order.text_size, stdout); answer(fflush(stdout)); break;
+      case MAP: answer(map_file(text, order.address, order.size)); break;
+      case UNMAP: munmap(order.address, order.size); break;
+      case FIND: answer((word)dlsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), text)); break;
+      case CALL: {
+        word arguments[3];
+        memcpy(arguments, text, sizeof arguments);
+        ((void (*)(word, word, word))order.address)(arguments[0], arguments[1], arguments[2]);
+        answer(0);
+      }
+    }
+    free(text);
+  }
+}
+
+word hwsim_call(const char *name, word runtime, void *caller, const word *arguments) {
+  enum { NOT_PERMITTED = 800 };
+  static __thread int is_in_call;
+  if (is_in_call) return NOT_PERMITTED; /* as for any call from a stream's callback */
+
+  struct { char name[64]; word runtime, thread, caller, arguments[ARGUMENT_WORDS]; } call = {
+      "", runtime, syscall(SYS_gettid), (word)caller};
+  strncpy(call.name, name, sizeof call.name - 1);
+  if (arguments) memcpy(call.arguments, arguments, sizeof call.arguments);
+
+  pthread_mutex_lock(&lock);
+  is_in_call = 1;
+  current_call = name;
+  if (connection < 0) connect_to_simulator();
+  transfer(&call, sizeof call, 1);
+  word result = obey_orders();
+  is_in_call = 0;
+  pthread_mutex_unlock(&lock);
+  return result;
+}
+#endif

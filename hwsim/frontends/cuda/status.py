@@ -1,0 +1,80 @@
+"""CUDA's error codes. The driver and the runtime give these the same numbers, and different names."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+
+class Status(Enum):
+    """A member is named as the driver names it. Its fields are the number, the runtime's name and CUDA's text."""
+
+    SUCCESS = 0, "", "no error"
+    INVALID_VALUE = 1, "InvalidValue", "invalid argument"
+    OUT_OF_MEMORY = 2, "MemoryAllocation", "out of memory"
+    NOT_INITIALIZED = 3, "InitializationError", "initialization error"
+    INVALID_CONFIGURATION = 9, "InvalidConfiguration", "invalid configuration argument"
+    INVALID_PITCH_VALUE = 12, "InvalidPitchValue", "invalid pitch argument"
+    INVALID_SYMBOL = 13, "InvalidSymbol", "invalid device symbol"
+    INVALID_MEMCPY_DIRECTION = 21, "InvalidMemcpyDirection", "invalid copy direction for memcpy"
+    MISSING_CONFIGURATION = 52, "MissingConfiguration", "__global__ function call is not configured"
+    INVALID_DEVICE_FUNCTION = 98, "InvalidDeviceFunction", "invalid device function"
+    NO_DEVICE = 100, "NoDevice", "no CUDA-capable device is detected"
+    INVALID_DEVICE = 101, "InvalidDevice", "invalid device ordinal"
+    INVALID_IMAGE = 200, "InvalidKernelImage", "device kernel image is invalid"
+    INVALID_CONTEXT = 201, "DeviceUninitialized", "invalid device context"
+    NO_BINARY_FOR_GPU = 209, "NoKernelImageForDevice", "no kernel image is available for execution on the device"
+    UNSUPPORTED_LIMIT = 215, "UnsupportedLimit", "limit is not supported on this architecture"
+    INVALID_PTX = 218, "InvalidPtx", "a PTX JIT compilation failed"
+    FILE_NOT_FOUND = 301, "FileNotFound", "file not found"
+    INVALID_HANDLE = 400, "InvalidResourceHandle", "invalid resource handle"
+    NOT_FOUND = 500, "SymbolNotFound", "named symbol not found"
+    NOT_READY = 600, "NotReady", "device not ready"
+    ILLEGAL_ADDRESS = 700, "IllegalAddress", "an illegal memory access was encountered"
+    LAUNCH_OUT_OF_RESOURCES = 701, "LaunchOutOfResources", "too many resources requested for launch"
+    ASSERT = 710, "Assert", "device-side assert triggered"
+    HOST_MEMORY_ALREADY_REGISTERED = (
+        712,
+        "HostMemoryAlreadyRegistered",
+        "part or all of the requested memory range is already mapped",
+    )
+    HOST_MEMORY_NOT_REGISTERED = (
+        713,
+        "HostMemoryNotRegistered",
+        "pointer does not correspond to a registered memory region",
+    )
+    MISALIGNED_ADDRESS = 716, "MisalignedAddress", "misaligned address"
+    LAUNCH_FAILED = 719, "LaunchFailure", "unspecified launch failure"
+    COOPERATIVE_LAUNCH_TOO_LARGE = 720, "CooperativeLaunchTooLarge", "too many blocks in cooperative launch"
+    NOT_PERMITTED = 800, "NotPermitted", "operation not permitted"
+    NOT_SUPPORTED = 801, "NotSupported", "operation not supported"
+    INVALID_CLUSTER_SIZE = (
+        912,
+        "InvalidClusterSize",
+        "a kernel launch error has occurred due to cluster misconfiguration",
+    )
+    UNKNOWN = 999, "Unknown", "unknown error"
+
+    def __init__(self, code: int, runtime_name: str, text: str) -> None:
+        self.code, self.text = code, text
+        self.runtime_name = f"cudaError{runtime_name}" if code else "cudaSuccess"
+        self.driver_name = f"CUDA_ERROR_{self.name}" if code else "CUDA_SUCCESS"
+
+
+BY_CODE = {status.code: status for status in Status}
+
+
+class CudaError(Exception):
+    """A call fails as it would on a GPU. The user is told `why`, unless that is empty."""
+
+    def __init__(self, status: Status, why: str = "") -> None:
+        super().__init__(why)
+        self.status, self.why = status, why
+
+
+class Refusal(CudaError):
+    """A GPU would run this code, and hwsim cannot. So the run has shown nothing, even if the program ignores it."""
+
+
+def require(condition: object, why: str, status: Status = Status.INVALID_VALUE) -> None:
+    if not condition:
+        raise CudaError(status, why)

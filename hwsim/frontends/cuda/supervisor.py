@@ -1,0 +1,163 @@
+"""Running a program, and leaving nothing behind.
+
+`run` starts a server and then the program. The server forks a worker for each process that calls CUDA. A worker ends
+when its process does, and the server ends everything if `run` is interrupted or killed.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import multiprocessing.connection
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from shutil import rmtree
+from typing import NamedTuple
+
+from hwsim.errors import InvalidInput, Unsupported
+from hwsim.frontends.cuda import api
+from hwsim.frontends.cuda.client import Client
+from hwsim.frontends.cuda.libraries import stand_ins
+from hwsim.frontends.cuda.options import Options
+from hwsim.frontends.cuda.report import Event, Report
+from hwsim.frontends.cuda.session import Session
+
+NVCC_FLAGS = "-cudart shared -lineinfo"
+_SECONDS_TO_TIDY_UP = 2.0
+
+
+class Ending(NamedTuple):
+    """`status` is the program's own, as a shell gives it: 128 and the number of a signal that ended it."""
+
+    status: int
+    events: list[Event]
+
+
+def run(command: Sequence[str], options: Options, environment: Mapping[str, str]) -> Ending:
+    """Call it from the main thread, since it handles signals."""
+    if sys.platform != "linux":
+        raise Unsupported("hwsim exec needs Linux. Use a container or WSL, or run the PTX with hwsim run.")
+    libraries = stand_ins()
+    with tempfile.TemporaryDirectory(prefix="hwsim-") as folder, _listening(Path(folder)) as listener:
+        report, address = Report(Path(folder, "report")), listener.getsockname()
+        server = multiprocessing.get_context("fork").Process(target=_serve, args=(listener, options, report, folder))
+        server.start()
+        listener.close()
+        try:
+            status = _run_program(command, _with_stand_ins(environment, libraries, address))
+            if status < 0:
+                _kill_processes_of(address)
+        finally:
+            server.terminate()
+            server.join()
+        return Ending(128 - status if status < 0 else status, report.events())
+
+
+@contextmanager
+def _listening(folder: Path) -> Iterator[socket.socket]:
+    """The socket is in a folder that only its user can enter. Its address is short, however long that path is."""
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(f"/proc/{os.getpid()}/fd/{descriptor}/socket")
+            listener.listen()
+            yield listener
+    finally:
+        os.close(descriptor)
+
+
+def _with_stand_ins(environment: Mapping[str, str], libraries: Path, address: str) -> dict[str, str]:
+    def joined(separator: str, *parts: str | None) -> str:
+        return separator.join(filter(None, parts))
+
+    return {
+        **environment,
+        "HWSIM_SOCKET": address,
+        "LD_LIBRARY_PATH": joined(":", str(libraries), environment.get("LD_LIBRARY_PATH")),
+        "LIBRARY_PATH": joined(":", environment.get("LIBRARY_PATH"), str(libraries)),  # for -lcuda, with no driver
+        "NVCC_APPEND_FLAGS": joined(" ", environment.get("NVCC_APPEND_FLAGS"), NVCC_FLAGS),
+    }
+
+
+class _Interrupted(BaseException):
+    pass
+
+
+def _run_program(command: Sequence[str], environment: dict[str, str]) -> int:
+    """Its exit status, or minus the signal that ended the run."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise _Interrupted(number)
+
+    try:
+        program = subprocess.Popen(command, env=environment, close_fds=False)  # make's jobserver is an open pipe
+    except OSError as error:
+        hint = f" Did you mean ./{command[0]}?" if "/" not in command[0] and Path(command[0]).is_file() else ""
+        raise InvalidInput(f"Cannot run {command[0]}: {error.strerror}.{hint}") from None
+    endings = [
+        each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN
+    ]
+    handlers = {number: signal.signal(number, interrupt) for number in endings}
+    try:
+        return program.wait()
+    except _Interrupted as interrupted:
+        program.send_signal(interrupted.args[0])
+        with suppress(subprocess.TimeoutExpired, _Interrupted):
+            program.wait(_SECONDS_TO_TIDY_UP)
+        program.kill()
+        return -int(interrupted.args[0])
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _kill_processes_of(address: str) -> None:
+    """Those that this run started, however deep: only they have its socket in their environment."""
+    mark = f"HWSIM_SOCKET={address}".encode()
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if mark in (process / "environ").read_bytes().split(b"\0"):
+                os.kill(int(process.name), signal.SIGKILL)
+
+
+def _serve(listener: socket.socket, options: Options, report: Report, folder: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which ends the workers, since they are daemons
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    while parent.sentinel not in multiprocessing.connection.wait([listener, parent.sentinel]):
+        with listener.accept()[0] as connection:
+            arguments = connection, listener, options, report
+            multiprocessing.get_context("fork").Process(target=_work, args=arguments, daemon=True).start()
+    _kill_processes_of(listener.getsockname())
+    rmtree(folder)
+
+
+def _work(connection: socket.socket, listener: socket.socket, options: Options, report: Report) -> None:
+    def end_with_the_program() -> None:
+        """Also in the middle of a long launch."""
+        poller = select.poll()
+        poller.register(connection, select.POLLRDHUP)
+        poller.poll()
+        os._exit(0)
+
+    listener.close()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=end_with_the_program, daemon=True).start()
+    try:
+        session = Session(Client(connection), options, report)
+        while True:
+            api.answer_next_call(session)
+    except ConnectionError:
+        pass
+    except Exception:
+        report.add(Event("refusal", "the program", f"This is a bug in hwsim.\n{traceback.format_exc()}"))

@@ -1,0 +1,46 @@
+"""What a kernel declares and takes up, as a driver would tell it."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from hwsim.ptx.host.shapes import triple
+from hwsim.ptx.link.addresses import MOST_RANKS
+from hwsim.ptx.link.program import Program
+from hwsim.ptx.link.special import Triple
+from hwsim.ptx.machine.threads import MAX_THREADS
+from hwsim.ptx.syntax.tree import Function
+
+
+class Resources(NamedTuple):
+    """`parameters` has the bytes that each takes of the parameter space. `cluster` is the shape that it requires."""
+
+    entry: Function
+    parameters: list[range]
+    most_threads: int
+    static_shared: int
+    dynamic_start: int
+    local_bytes: int
+    constant_bytes: int
+    cluster: Triple | None
+    needs_cluster: bool
+
+    @classmethod
+    def of(cls, entry: Function, program: Program, constant_bytes: int) -> Resources:
+        tuning = entry.tuning
+        cluster = tuning.get(".reqnctapercluster")
+        static = [each for each in program.variables if each.space == "shared" and each.size]
+        static_start = min((each.address for each in static), default=0)
+        static_end = max((each.address + each.size for each in static), default=0)
+        return cls(
+            entry,
+            [range(each.address, each.address + each.size) for each in program.parameters],
+            min(MAX_THREADS, math.prod(tuning.get(".reqntid") or tuning.get(".maxntid") or (MAX_THREADS,))),
+            static_end - static_start,
+            program.dynamic_start,
+            program.sizes["local"],
+            constant_bytes,
+            triple(".reqnctapercluster", cluster, (MOST_RANKS,) * 3) if cluster else None,
+            ".explicitcluster" in tuning,
+        )
