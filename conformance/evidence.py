@@ -44,7 +44,14 @@ def generate() -> str:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", AssumedWarning)  # the old table may lack what is being compared
-        for found in (*_compared_arithmetic(), *_compared_layouts(), *_compared_amx(), *_documented(), *_others()):
+        for found in (
+            *_compared_arithmetic(),
+            *_compared_layouts(),
+            *_compared_amx(),
+            *_compared_cvt(),
+            *_documented(),
+            *_others(),
+        ):
             claim(*found)
     for found in list(_shared_by_mma_and_wmma(best)):
         claim(*found)
@@ -93,6 +100,13 @@ def _compared_amx() -> Iterator[Claim]:
         yield f"arithmetic/amx/tile/{inputs}", Entry(Level.PEER, "Bochs, with two of its bugs corrected", cases)
 
 
+def _compared_cvt() -> Iterator[Claim]:
+    for opcode, ours, theirs in vectors.gb300_conversions():
+        _require_none(int(np.count_nonzero(ours != theirs)), opcode)
+        kind = "stochastic" if ".rs." in opcode else "narrow"
+        yield f"lanewise/cvt/{kind}", Entry(Level.PUBLISHED, "digests of a GB300, in meta-pytorch/ptxv", theirs.size)
+
+
 def _compared_layouts() -> Iterator[Claim]:
     for name, op, ours, theirs in vectors.fragment_tables():
         _require_none(not np.array_equal(ours, theirs), name)
@@ -133,10 +147,14 @@ def _others() -> Iterator[Claim]:
         Entry(Level.PUBLISHED, "A100 outputs, in SFU-Sim"): [
             f"lanewise/{x}.approx.ftz.f32" for x in ("lg2", "sin", "cos")
         ],
+        Entry(Level.PUBLISHED, "rules that give the digests of an RTX 3060 and an H100, in pantheonsim"): [
+            f"lanewise/{x}"
+            for x in ("bit-fields", "division-by-zero", "f64-nans", "ex2.approx/16-bit", "approx.ftz.f64")
+        ],
         Entry(Level.PEER, "the CPU code of CUDA 13.0's headers, gfloat and ml_dtypes"): ["lanewise/cvt"],
         Entry(Level.PEER, _CUTE): ["movement/ldmatrix", "movement/stmatrix"],
         Entry(Level.PEER, "Bochs"): ["movement/amx"],
-        Entry(Level.DOCUMENTED, _MACHINE_CODE): ["lanewise/sfu"],
+        Entry(Level.DOCUMENTED, _MACHINE_CODE): ["lanewise/sfu", "lanewise/video"],
         Entry(Level.DOCUMENTED, _MANUAL): [
             *(f"lanewise/{name}" for name in ("arithmetic", "integer", "tricks")),
             *(f"movement/{name}" for name in ("movmatrix", "shfl", "tma")),
@@ -146,6 +164,8 @@ def _others() -> Iterator[Claim]:
     }
     yield from ((name, entry) for entry, names in known.items() for name in names)
     assumed = ["movement/tma/narrow-box", *(f"addressing/wgmma/{kind}" for kind in descriptors.KINDS[1:])]
+    assumed += [f"lanewise/{x}" for x in ("cvt/open-nans", "fp8x4", "ftz-rounding-up", "oob-nan", "tanh.approx")]
+    assumed += ["arithmetic/f64-nan"]
     for chip in CHIPS.values():
         assumed += [datapath_of(form, chip).behaviour or "" for unit in UNITS for form in dense_forms(chip, unit)]
     for op in (instruction(opcode) for opcode in opcodes("sm_90", "wgmma") if "m64n8k" in opcode):

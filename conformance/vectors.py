@@ -16,6 +16,7 @@ from hwsim.conform.published import DotProducts
 from hwsim.layout import Layout
 from hwsim.numerics import format_of
 from hwsim.numerics.arrays import Array
+from hwsim.numerics.lanewise.table import dtype_of, operation_of
 
 ROOT = Path(os.environ.get("HWSIM_VECTORS") or Path(__file__).resolve().parents[2] / "shared" / "vectors")
 
@@ -79,3 +80,14 @@ def _wgmma_table(name: str, table: Array) -> tuple[hwsim.Instruction, Array, Arr
 def _widened(layout: Layout, chunk: int) -> Array:
     within = np.arange(chunk)[:, None] * (0, 1)
     return np.asarray(layout.coords[:, :, None] * (1, chunk) + within).reshape(layout.threads, -1, 2)
+
+
+def gb300_conversions() -> Iterator[tuple[str, Array, Array]]:
+    """Each `cvt` opcode that a GB300's digests attest, with hwsim's results and the card's."""
+    with np.load(ROOT / "gb300-cvt/cvt.npz") as file:
+        words = [file[name] for name in "xyzw"]
+        for opcode in (name for name in file if name.startswith("cvt")):
+            widths = operation_of(opcode).operands
+            sources = [*words[: len(widths) - 1], file["r"]] if ".rs." in opcode else words
+            operands = (source.astype(dtype_of(bits)) for source, bits in zip(sources, widths, strict=False))
+            yield opcode, hwsim.alu(opcode, *operands), file[opcode]

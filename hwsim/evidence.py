@@ -10,6 +10,8 @@ from functools import cache
 from pathlib import Path
 from types import MappingProxyType
 
+from hwsim.errors import AssumedWarning, warn
+
 __all__ = ["Entry", "Evidence", "Level", "lookup", "table"]
 
 TABLE_PATH = Path(__file__).with_name("evidence.json")
@@ -61,3 +63,13 @@ def table() -> Mapping[str, Entry]:
 def lookup(behaviour: str) -> Entry:
     """The evidence for `behaviour`. Whatever the table lacks is assumed."""
     return table().get(behaviour, Entry(Level.ASSUMED, "no source"))
+
+
+def is_assumed(behaviour: str) -> bool:
+    return lookup(behaviour).level is Level.ASSUMED
+
+
+def assume(behaviour: str, message: str) -> None:
+    """Warn that a result rests on `behaviour`, until the table has evidence for it."""
+    if is_assumed(behaviour):
+        warn(AssumedWarning, message)

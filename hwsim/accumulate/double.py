@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from hwsim.accumulate.rule import Engine, Rule
 from hwsim.accumulate.steps import Step, Trace, whole_term
 from hwsim.errors import InvalidInput, check_choice
+from hwsim.evidence import assume
 from hwsim.numerics import ieee
 from hwsim.numerics.arrays import BitArray
 from hwsim.numerics.floats import Rounding
@@ -48,5 +49,8 @@ class FmaRule(Rule):
                 if trace is not None:
                     terms = whole_term(None, before), trace.product(a, b, k)
                     trace.steps.append(Step(f"round .{self.rounding} to f64", terms, c[0, 0, 0]))
-        ieee.warn_of_f64_nan(c)
+        if (c.codes == F64.nan_code).any():
+            assume(
+                "arithmetic/f64-nan", "The bits of an f64 NaN result are assumed. Compare such results with np.isnan."
+            )
         return c

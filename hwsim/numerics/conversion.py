@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from hwsim.errors import AssumedWarning, InvalidInput, check_choice, warn
+from hwsim.evidence import is_assumed
 from hwsim.numerics import floats
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits, as_numpy
 from hwsim.numerics.floats import Rounding
@@ -26,12 +27,14 @@ from hwsim.numerics.formats import (
     Format,
     IntFormat,
     TypeLike,
+    float_format_of,
     format_of,
 )
 
 ROUNDINGS = ("rn", "rna", "rz", "rm", "rp", "rs", "rni", "rzi", "rmi", "rpi")
 X86_BF16 = "vcvtneps2bf16"
 
+_IEEE = (F64, F32, BF16, F16)
 _CHUNK = 1 << 16  # elements whose temporaries stay in cache
 _converted_so_far: Counter[Conversion] = Counter()  # many small calls pay for a table too
 
@@ -51,9 +54,9 @@ def convert(
 ) -> Array:
     """`x` in the format `to`, rounded once.
 
-    A NaN becomes the GPU's NaN, or the positive maximum in fp6 and fp4. Overflow follows IEEE 754; e4m3 has
-    NaN in place of infinity, and fp6 and fp4 saturate. Subnormals are kept. A float becomes an integer by
-    clamping, and an integer another by wrapping.
+    A NaN becomes the GPU's NaN, or the positive maximum in fp6 and fp4; to or from f64 it keeps its sign and
+    payload. Overflow follows IEEE 754; e4m3 has NaN in place of infinity, and fp6 and fp4 saturate. Subnormals
+    are kept. A float becomes an integer by clamping, and an integer another by wrapping.
 
     Args:
         rounding: "rn", "rna", "rz", "rm", "rp", or "rs" for stochastic. "rni", "rzi", "rmi" and "rpi" round
@@ -193,7 +196,7 @@ class Conversion:
 
         result = self._to_float(codes, number, target, noise)
         if self.ftz and target is F32:
-            result = floats.flush(result, F32)
+            result = np.where(_is_tiny_after_rounding(number, self._mode), result & F32.sign_bit, result)
         if self.sat:
             result = np.where(number.nan, 0, floats.saturate(result, target))
         return floats.relu(result, target) if self.relu else result
@@ -223,25 +226,18 @@ class Conversion:
         moves_bits = self.source is target or (self.source, target) == (BF16, F32)
         if moves_bits and not (self.ftz or self.rounding.endswith("i")):  # so a NaN keeps its payload
             return np.where(number.nan, codes.astype(target.code_dtype) << (target.bits - self.source.bits), result)
+        if F64 in (self.source, target) and self.source in _IEEE and target in _IEEE and number.nan.any():
+            if self.ftz and self.source is F32:  # flushing is a multiplication, which gives the GPU's NaN
+                codes = np.full_like(codes, F32.nan_code)
+            return np.where(number.nan, _quieted(codes, float_format_of(self.source), target), result)
         return np.where(number.nan, target.nan_code, result)
 
     def doubt(self, codes: Array) -> str | None:
         """What no GPU run has settled about these inputs, if anything."""
         source, target = self.source, self.target
-        if not isinstance(source, FloatFormat):
-            return None
-        if self.rounding == "rs" and isinstance(target, FloatFormat) and target is not BF16:
-            values = np.abs(floats.to_float64(BitArray(codes, source)))
-            if target is not F16 or ((values > 0) & (values < 2.0**F16.emin)).any():
-                return "that the random bits line up with the top of the dropped bits"
-        if self.relu and isinstance(target, FloatFormat):
-            signed = Conversion(source, target, "rz" if self.rounding == "rs" else self.rounding)._define(codes)
-            if (signed == target.sign_bit).any():
-                return "that .relu turns -0 into +0"
-        unsettled_nan = (target is F64 and source is not F64) or (source, target) == (F64, F32)
-        unsettled_nan |= target is TF32 and self.rounding != "rna"
-        if unsettled_nan and not self.sat and floats.is_nan(codes, source).any():
-            return "the bits of a NaN result"
+        is_open = (target is TF32 and self.rounding != "rna") or {source, target} == {BF16, F64}
+        if is_open and not self.sat and isinstance(source, FloatFormat) and is_assumed("lanewise/cvt/open-nans"):
+            return "the bits of a NaN result" if floats.is_nan(codes, source).any() else None
         return None
 
 
@@ -293,6 +289,20 @@ def _to_ue8m0(number: _Number, up: bool, satfinite: bool) -> Array:
     code = np.where(number.magnitude == 0, 0, np.clip(exponent + 127, 0, 0xFF if up else 0xFE))
     code = np.minimum(np.where(number.infinite, 0xFF, code), 0xFE if satfinite else 0xFF)
     return np.where(number.nan, 0xFF, code)
+
+
+def _quieted(nans: Array, source: FloatFormat, target: FloatFormat) -> Array:
+    """The NaN with the same sign, and the same payload from its top bit down."""
+    wide = nans.astype(np.uint64)
+    payload = wide << 64 - source.fraction_bits >> 64 - target.fraction_bits
+    sign = wide >> source.bits - 1 << target.bits - 1
+    return np.asarray(sign | target.overflow_code | target.quiet_bit | payload, target.code_dtype)
+
+
+def _is_tiny_after_rounding(number: _Number, rounding: Rounding) -> Array:
+    """Whether it is below f32's least normal number when rounded to 24 bits. That is what ptxas tests for .ftz."""
+    doubled = floats.compose(number.negative, number.magnitude, number.scale + 1, F32, rounding)
+    return np.asarray((floats.magnitude_of(doubled, F32) < 2 * F32.least_normal_code) & ~number.nan)
 
 
 def _tf32_as_compiled(codes: Array, satfinite: bool) -> Array:

@@ -99,6 +99,11 @@ class FloatFormat(Format):
         return 1 << (self.fraction_bits + self.padding_bits)
 
     @cached_property
+    def quiet_bit(self) -> int:
+        """The top bit of the fraction, which a quiet NaN has."""
+        return self.least_normal_code >> 1
+
+    @cached_property
     def one_code(self) -> int:
         return (1 - self.emin) * self.least_normal_code
 

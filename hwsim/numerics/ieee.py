@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from hwsim.errors import AssumedWarning, warn
 from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.floats import Fields, Rounding, bit_length, classes, compose, power_of_two, split, with_specials
 from hwsim.numerics.formats import F32, F64, FloatFormat, float_format_of
@@ -106,11 +105,6 @@ def from_host(values: Array, format: FloatFormat) -> BitArray:
     if nan.any():
         codes[nan] = format.nan_code
     return BitArray(codes, format)
-
-
-def warn_of_f64_nan(result: BitArray) -> None:
-    if result.format is F64 and (result.codes == F64.nan_code).any():
-        warn(AssumedWarning, "The bits of an f64 NaN result are assumed. Compare such results with np.isnan.")
 
 
 def _host_agrees(rounding: Rounding, *operands: BitArray) -> bool:

@@ -23,6 +23,12 @@ def test_hard_dot_products(engine):
     assert {path: count for path, count in mismatches.items() if count} == {}
 
 
+def test_gb300_conversions():
+    differing = {opcode: np.count_nonzero(ours != theirs) for opcode, ours, theirs in vectors.gb300_conversions()}
+    assert len(differing) == 51
+    assert {opcode: count for opcode, count in differing.items() if count} == {}
+
+
 def test_another_chips_rule_is_caught():
     cases = read_published(vectors.ROOT / "gpu-dot-products/H100/fp16/d_H100_fp32.txt")
     assert vectors.DotProducts(**{**vars(cases), "arch": "sm_80"}).count_mismatches("numpy") > 100

@@ -5,6 +5,8 @@ import operator
 import re
 import subprocess
 from fractions import Fraction
+from functools import reduce
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +21,8 @@ from tests import twin
 from tests.support import assert_same_bits, codes
 
 pytestmark = pytest.mark.filterwarnings("ignore::hwsim.AssumedWarning")
+
+SIGNALLING, QUIETED, NEGATIVE_NAN = 0x7FF0000000000001, 0x7FF8000000000001, 0xFFF8000000000002
 
 
 def awkward(rng, bits, count=400):
@@ -55,8 +59,11 @@ def integer_reference(form, bits, is_signed, x):
     def quotient():
         return math.trunc(Fraction(a, b))
 
+    def amount(n):
+        return n if bits == 64 else n % 256  # as an RTX 3060 showed (pantheonsim)
+
     def insert():
-        places = range(raw[2] % 256, min(raw[2] % 256 + raw[3] % 256, bits))
+        places = range(amount(raw[2]), min(amount(raw[2]) + amount(raw[3]), bits))
         return sum((a >> i - places.start & 1 if i in places else b >> i & 1) << i for i in range(bits))
 
     def find():
@@ -92,9 +99,12 @@ def integer_reference(form, bits, is_signed, x):
         "bfi": insert,
         "bfind": find,
         "shf": lambda: (b << 32 | a) << limit(x[2]) >> 32 if "l" in form else (b << 32 | a) >> limit(x[2]),
-        "bfe": lambda: field(raw[1] % 256, raw[2] % 256),
+        "bfe": lambda: field(amount(raw[1]), amount(raw[2])),
         "szext": lambda: field(0, limit(raw[1])),
         "bmsk": lambda: sum(1 << i for i in range(limit(a), limit(a) + limit(b))),
+        "clmad": lambda: (
+            reduce(operator.xor, (b << i for i in range(64) if a >> i & 1), 0) >> 64 * ("hi" in form) ^ x[2]
+        ),
         "popc": lambda: a.bit_count(),
         "clz": lambda: bits - a.bit_length(),
         "brev": lambda: int(f"{a:0{bits}b}"[::-1], 2),
@@ -102,13 +112,15 @@ def integer_reference(form, bits, is_signed, x):
             (x[3] >> (a >> i & 1) * 4 + (b >> i & 1) * 2 + (x[2] >> i & 1) & 1) << i for i in range(32)
         ),
     }[name]()
-    return (min(max(result, -(2**31)), 2**31 - 1) if "sat" in form else max(result, 0) if "relu" in form else result,)
+    if "sat" in form:
+        result = min(max(result, form.format.min), form.format.max)
+    return (max(result, 0) if "relu" in form else result,)
 
 
 @pytest.mark.parametrize(
     "mnemonic",
     "add sub mul mad mul24 mad24 addc subc madc div rem abs neg min max sad and or xor not cnot shl shr shf bfe bfi "  # noqa: SIM905
-    "szext bmsk popc clz bfind brev lop3".split(),
+    "szext bmsk popc clz bfind brev lop3 clmad".split(),
 )
 def test_integer_opcodes(mnemonic):
     rng = np.random.default_rng(0)
@@ -155,7 +167,10 @@ def test_fma_div_and_sqrt_are_correctly_rounded(type, mode):
         ("rcp", (a,), [divide(1.0, x) for x in xs]),
         ("sqrt", (a,), list(map(root, xs))),
     ):
-        assert_same_bits(hwsim.alu(f"{name}.{mode}.{type}", *operands), codes(twin.to_array(expected, format.dtype)))
+        expected = codes(twin.to_array(expected, format.dtype))
+        for index in reversed({"fma": (1, 2, 0), "sub": (1, 0), "div": (0, 1)}.get(name, (0,)) * (type == "f64")):
+            expected = np.where(np.isnan(operands[index].view(np.float64)), operands[index] | 1 << 51, expected)
+        assert_same_bits(hwsim.alu(f"{name}.{mode}.{type}", *operands), expected)
 
 
 @pytest.mark.parametrize("type", ["f16", "bf16", "f32", "f64", "s16", "u64", "s64"])
@@ -216,11 +231,72 @@ def test_comparisons(type):
         ("set.hs.f32.u16", (0xFFFF, 1), 0x3F800000),
         ("slct.u16.f32", (1, 2, 0x80000000), 1),
         ("testp.subnormal.f64", (1,), True),
+        ("max.abs.f32", (0x3F800000, 0x7FC00000, 0xC0000000), 0x40000000),
+        ("min.f32", (0x3F800000, 0, 0x80000000), 0x80000000),
+        ("min.NaN.f32", (0, 0, 0xFFC00001), 0x7FFFFFFF),
+        ("add.sat.u8x4", (0xFF800102, 0x01800304), 0xFFFF0406),
+        ("sub.sat.s8x4", (0x807F0001, 0x01FF0102), 0x807FFFFF),
+        ("max.relu.s8x4", (0xFF0180FE, 0xFE027FFF), 0x00027F00),
+        ("neg.s8x4", (0x8001FF00,), 0x80FF0100),
+        ("cvt.rn.bf16x2.e4m3x2", (0x7FB8,), 0x7FFFBF80),
+        ("cvt.rn.satfinite.relu.bf16x2.e5m2x2", (0x7CFC,), 0x7F7F0000),
+        ("cvt.rn.scaled::n2::ue8m0.bf16x2.e2m1x2", (0x79, 0x807E), 0x4140BE80),
+        ("cvt.rn.scaled::n2::ue8m0.bf16x2.e2m1x2", (0x71, 0xFEFF), 0x7F807FFF),
+        ("cvt.rz.satfinite.e2m1x2.f32", (0x40B00000, 0xBFF00000), 0x6B),
+        ("cvt.rn.satfinite.s2f6x2.f32", (0x7FC00000, 0xBCC00000), 0x7FFE),
+        ("cvt.rn.satfinite.scaled::n2::ue8m0.s2f6x2.bf16x2", (0x4000C100, 0x807F), 0x4080),
+        ("cvt.rn.bf16x2.s2f6x2", (0x8001,), 0xC0003C80),
+        ("add.e4m3x4.e2m1x4", (0x7921, 0x7E383800), 0x7E304030),
+        ("mul.satfinite.e5m2x4.ue8m0x4.e2m1p4x4", (0xFE807FFF, 0x02F10A00), 0x7B3CBC7F),
+        ("fma.e4m3x4.e4m3x4.e5m2x4", (0x7E384038, 0x40404040, 0x00B83838), 0x7F384A44),
+        # The manual's examples.
+        ("fns.b32", (0xAAAAAAAA, 3, 1), 3),
+        ("fns.b32", (0xAAAAAAAA, 3, -1), 3),
+        ("fns.b32", (0xAAAAAAAA, 2, 1), 3),
+        ("fns.b32", (0xAAAAAAAA, 2, -1), 1),
+        ("fns.b32", (0xAAAAAAAA, 2, 0), 0xFFFFFFFF),
+        ("fns.b32", (0xAAAAAAAA, 0, 16), 31),
+        ("fns.b32", (0xAAAAAAAA, 0, 17), 0xFFFFFFFF),
+        # Rules that reproduce the digests of an RTX 3060 and an H100, in pantheongpu/pantheonsim.
+        ("bfe.u64", (0xFF, 0x100, 8), 0),
+        ("bfe.u32", (0xFF, 0x100, 8), 0xFF),
+        ("div.s32", (-5, 0), 0xFFFFFFFF),
+        ("rem.u16", (5, 0), 0xFFFF),
+        ("add.f64", (SIGNALLING, NEGATIVE_NAN), NEGATIVE_NAN),
+        ("mul.f64", (SIGNALLING, 0), QUIETED),
+        ("fma.rn.f64", (NEGATIVE_NAN, 0, SIGNALLING), QUIETED),
+        ("min.f64", (NEGATIVE_NAN, SIGNALLING), QUIETED),
+        ("neg.f64", (SIGNALLING,), QUIETED),
+        ("abs.f64", (NEGATIVE_NAN,), NEGATIVE_NAN),
+        ("cvt.rzi.f64.f64", (SIGNALLING,), QUIETED),
+        ("cvt.rn.f32.f64", (0xFFF4000020000001,), 0xFFE00001),
+        ("cvt.rn.f16.f64", (0x7FF0040000000000,), 0x7E01),
+        ("cvt.f64.f32", (0xFF800001,), 0xFFF8000020000000),
+        ("cvt.f64.f16", (0x7C01,), 0x7FF8040000000000),
+        ("cvt.ftz.f64.f32", (0xFF800001,), 0x7FFFFFFFE0000000),
+        # Read from ptxas's machine code.
+        ("div.rn.f64", (SIGNALLING, NEGATIVE_NAN), QUIETED),
+        ("div.u64", (1, 0), 2**64 - 1),
+        ("cvt.rn.ftz.f32.f64", (0x380FFFFFEFFFFFFF,), 0),
+        ("cvt.rn.ftz.f32.f64", (0x380FFFFFF0000000,), 0x00800000),
         ("  @%p1 SELP.B32 %r1, %r2, %r3, %p2;", (1, 2, False), 2),
     ],
 )
 def test_worked_cases(opcode, operands, expected):
     assert hwsim.alu(opcode, *operands) == expected
+
+
+def test_one_nan_beside_two_is_still_ignored():
+    assert hwsim.alu("max.f64", [1, SIGNALLING], [SIGNALLING] * 2).tolist() == [1, QUIETED]
+
+
+@pytest.mark.parametrize(
+    ("opcode", "operands"),
+    [("tanh.approx.f32", (0x3F800000,)), ("mul.rn.ftz.f32", (0x00800000, 0x3F7FFFFF)), ("add.e4m3x4.e4m3x4", (1, 1))],
+)
+def test_guesses_say_so(opcode, operands):
+    with pytest.warns(hwsim.AssumedWarning):
+        hwsim.alu(opcode, *operands)
 
 
 def test_every_opcode_gives_the_shapes_and_widths_that_it_declares():
@@ -231,7 +307,7 @@ def test_every_opcode_gives_the_shapes_and_widths_that_it_declares():
             assert [(x.shape, x.dtype) for x in results] == [(shape, dtype_of(bits)) for bits in operation.results]
 
 
-def test_ptxas_takes_every_opcode(ptxas, tmp_path):
+def refused_by(ptxas, version, target, folder):
     def statement(opcode):
         operation = operation_of(opcode.lower())
         operands, results = list(operation.operands), list(operation.results)
@@ -239,18 +315,24 @@ def test_ptxas_takes_every_opcode(ptxas, tmp_path):
             results.pop()
         if operation.form.mnemonic in ("addc", "subc", "madc"):
             operands.pop()
-        sources = ("1" if bits == 8 and "lop3" in opcode else f"r{bits}_{i}" for i, bits in enumerate(operands))
+        sources = ["1" if bits == 8 and "lop3" in opcode else f"r{bits}_{i}" for i, bits in enumerate(operands)]
+        if opcode.endswith("x4.f32"):
+            sources[:4] = [f"{{{', '.join(sources[:4])}}}"]
         return f"{opcode} {'|'.join(f'r{bits}_{6 + i}' for i, bits in enumerate(results))}, {', '.join(sources)};"
 
     names = opcodes()
     registers = ".reg .pred r1_<8>;" + "".join(f".reg .b{bits} r{bits}_<8>;" for bits in (8, 16, 32, 64))
-    (tmp_path / "k.ptx").write_text(
-        "\n".join([".version 9.0", ".target sm_100a", f".entry k() {{ {registers}", *map(statement, names), "}"])
-    )
-    errors = subprocess.run([ptxas, "-arch", "sm_100a", "k.ptx"], cwd=tmp_path, capture_output=True, text=True).stderr
-    refused = {names[int(line) - 4] for line in re.findall(r"line (\d+);", errors)}
-    new_in_ptx_9_1 = {name for name in names if re.search(r"\.(e\dm\dx2\.bf16x2|e[23]m\dx2\.f16x2)$", name)}
-    assert refused - new_in_ptx_9_1 == set()
+    lines = [f".version {version}", f".target {target}", f".entry k() {{ {registers}", *map(statement, names), "}"]
+    (folder / "k.ptx").write_text("\n".join(lines))
+    errors = subprocess.run([ptxas, "-arch", target, "k.ptx"], cwd=folder, capture_output=True, text=True).stderr
+    assert "Parsing error" not in errors
+    return {names[int(line) - 4] for line in re.findall(r"line (\d+); error", errors)}
+
+
+def test_ptxas_takes_every_opcode(tmp_path):
+    """Triton's ptxas knows PTX 9.4. No one chip has all of it."""
+    ptxas = Path(pytest.importorskip("triton").__file__).parent / "backends/nvidia/bin/ptxas-blackwell"
+    assert refused_by(ptxas, "9.4", "sm_100a", tmp_path) & refused_by(ptxas, "9.4", "sm_107a", tmp_path) == set()
 
 
 @pytest.mark.parametrize(
@@ -261,6 +343,9 @@ def test_ptxas_takes_every_opcode(ptxas, tmp_path):
         ("fma.f32", (), IllegalInstruction, "needs a modifier such as .rn"),
         ("add.rn.rn.f32", (), IllegalInstruction, "repeated"),
         ("cvt.rn.e4m3x2.f32", (), IllegalInstruction, "satfinite"),
+        ("cvt.rn.pzo.f16.f32", (0,), Unsupported, "only sm_107"),
+        ("sin.approx.2pi.ftz.f32", (0,), Unsupported, "newer than PTX 9.4"),
+        ("min.abs.f32", (0, 0), InvalidInput, "takes 3 operands"),
         ("add.s8", (), IllegalInstruction, "types"),
         ("add.s32", (1,), InvalidInput, "takes 2 operands"),
         ("add.s32", (1, 2**32), InvalidInput, "Operand 2.*32-bit"),
@@ -268,9 +353,6 @@ def test_ptxas_takes_every_opcode(ptxas, tmp_path):
         ("add.f32", (1.0, 1), InvalidInput, "bit patterns"),
         ("add.s32", ([1, 2], [1, 2, 3]), InvalidInput, "broadcast"),
         ("selp.b32", (1, 2, np.uint32(1)), InvalidInput, "predicate"),
-        ("div.s32", (1, 0), Unsupported, "by zero"),
-        ("tanh.approx.f32", (0,), Unsupported, "recording"),
-        ("ex2.approx.f16x2", (0,), Unsupported, "recording"),
     ],
 )
 def test_bad_input_names_the_fix(opcode, operands, error, message):

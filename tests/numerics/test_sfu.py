@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import hwsim
+from hwsim.numerics import format_of
 from tests.support import codes
 
 A100 = """
@@ -87,3 +88,55 @@ def test_division():
         assert np.abs(codes(approx(name, a, b)).astype(int) - codes(a / b)).max() <= 2
     assert [approx(name, 2.0**127, 2.0**127) for name in ("div.approx", "div.full", "div.full.ftz")] == [0, 1, 1]
     assert [approx(name, 2.0**-100, 2.0**-140) for name in ("div.approx", "div.approx.ftz")] == [2.0**40, np.inf]
+
+
+@pytest.mark.filterwarnings("ignore::hwsim.AssumedWarning")
+@pytest.mark.parametrize(
+    ("opcode", "ideal", "relative", "absolute"),
+    [
+        ("ex2.approx.f16", np.exp2, 2**-9.9, 2**-24),
+        ("ex2.approx.ftz.bf16", np.exp2, 2**-7, 2**-126),
+        ("tanh.approx.f16", np.tanh, 0, 2**-10.987),
+        ("tanh.approx.bf16", np.tanh, 0, 2**-8),
+    ],
+)
+def test_16_bit_functions_keep_the_manuals_bounds(opcode, ideal, relative, absolute):
+    format, every = format_of(opcode.rpartition(".")[2]), np.arange(1 << 16, dtype=np.uint16)
+    results = hwsim.alu(opcode, every)
+    with np.errstate(all="ignore"):
+        expected = ideal(every.view(format.dtype).astype(np.float64))
+        expected[expected >= 2.0 ** (2 - format.emin)] = np.inf
+        np.testing.assert_allclose(results.view(format.dtype).astype(np.float64), expected, relative, absolute)
+    assert (results[np.isnan(expected)] == 0x7FFF).all()
+    np.testing.assert_array_equal(hwsim.alu(f"{opcode}x2", every.view(np.uint32)), results.view(np.uint32))
+
+
+@pytest.mark.parametrize(
+    ("opcode", "power", "bound"),
+    [("rcp.approx.ftz.f64", -1, 2**-19), ("rsqrt.approx.ftz.f64", -0.5, 2**-19), ("rsqrt.approx.f64", -0.5, 2**-51)],
+)
+def test_f64_estimates(opcode, power, bound):
+    x = np.exp2(np.random.default_rng(0).uniform(-1020 if "ftz" in opcode else -1070, 1020, 5000))
+    results = hwsim.alu(opcode, x.view(np.uint64))
+    np.testing.assert_allclose(results.view(np.float64), x**power, bound)
+    if "ftz" in opcode:  # the high word goes through the f32 unit, which hardware dumps attest
+        near_one = (1 + np.arange(0, 1 << 20, 97) / 2**20) * np.array([[1], [2]])
+        in_f32 = hwsim.alu(opcode.replace("64", "32"), near_one.astype(np.float32).view(np.uint32)) & 0xFFFFFFF8
+        expected = in_f32.view(np.float32).astype(np.float64)
+        np.testing.assert_array_equal(hwsim.alu(opcode, near_one.view(np.uint64) | 0xFFFF).view(np.float64), expected)
+
+
+@pytest.mark.parametrize(
+    ("opcode", "high_words", "expected"),
+    [
+        (
+            "rcp.approx.ftz.f64",
+            [0x80000001, 0xFFF00000, 0x7FE00000, 0xFFF80000],
+            [0xFFF00000, 0x80000000, 0, 0x7FFFFFFF],
+        ),
+        ("rsqrt.approx.ftz.f64", [0x80000001, 0x7FF00000, 0xBFF00000], [0xFFF00000, 0, 0x7FFFFFFF]),
+        ("rsqrt.approx.f64", [0, 0x7FF00000, 0x80000001, 0x7FF00001], [0x7FF00000, 0, 0xFFF80000, 0x7FF80001]),
+    ],
+)
+def test_f64_estimates_of_special_values(opcode, high_words, expected):
+    assert hwsim.alu(opcode, [word << 32 for word in high_words]).tolist() == [word << 32 for word in expected]

@@ -99,7 +99,7 @@ def test_all_that_is_unsupported_is_reported_at_once():
         "alloca.u64 u, 8;",
         "tcgen05.fence::after_thread_sync;",
         "mov.u32 x, %gridid;",
-        "tanh.approx.f32 x, t;",
+        "cvt.rn.pzo.f16.f32 h, t;",
     ]
     with pytest.raises(hwsim.Unsupported) as caught:
         kernel("\n".join(lines))

@@ -22,6 +22,9 @@ from hwsim.testing.operands import hard_codes
 
 _LANES = 512
 _ONE = 0x3F800000
+_NEWER_THAN_PTX_8_7 = (
+    r"e\dm\dx2\.bf16x2|e[23]m\dx2\.f16x2|bf16x2\.e\dm|s2f6|x4|rz\..*\.e\dm\dx2|^m..(?!.*xorsign).*\.abs"
+)
 # One period of each function's table: its first input and length.
 _PERIODS = {"ex2": (_ONE, 23), "rcp": (_ONE, 23), "rsqrt": (_ONE, 24), "sqrt": (_ONE, 24), "lg2": (_ONE, 23)}
 _PERIODS |= {"sin": (_ONE, 23), "cos": (_ONE, 23)}
@@ -65,8 +68,8 @@ def _unmodelled(chip: Chip) -> Iterator[Probe]:
 
 def _runs_on(opcode: str, chip: Chip) -> bool:
     """Before sm_90, only forms that every chip has."""
-    if re.search(r"e[45]m[32]x2\.bf16x2|e[23]m[123]x2\.b?f16x2", opcode):
-        return False  # they need PTX 9.1
+    if re.search(_NEWER_THAN_PTX_8_7, opcode):
+        return False
     if re.search(r"\.rs\.|e[23]m[123]|ue8m0|f32x2|r[nz]\..*satfinite\.tf32", opcode):
         return chip.number == 100
     return chip.number >= 90 or not re.search(
@@ -163,4 +166,6 @@ def _sweep(chip: Chip, opcode: str, start: int, step: int, threads: int, each: i
         return {"d": (results * np.arange(1, 2 * each, 2, dtype=np.uint32)).sum(axis=1, dtype=np.uint32)}
 
     job = writer.job(["d"], threads // 1024, 1024, behaviours=[f"lanewise/{opcode}"], sweep=[start, step, each])
+    if "tanh" in opcode:  # the model is not exact, and the checksums cover 2^32 inputs
+        job.about["undefined"] = "Which bits does tanh.approx give?"
     return Built(job, expected if modelled else None)

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
+from hwsim.evidence import assume
 from hwsim.numerics import floats, ieee, sfu
 from hwsim.numerics.arrays import Array, BitArray
-from hwsim.numerics.formats import F32
+from hwsim.numerics.formats import F16, F32, F64
 from hwsim.numerics.lanewise.floating import flushed
 from hwsim.numerics.lanewise.table import Form, define, leave_open
 
 _TURNS_PER_RADIAN = 0x3E22F983
 _MINUS_24, _MINUS_126 = 0xC1C00000, 0xC2FC0000
+_TWO_TO_THE_16 = 0x47800000
 
-leave_open(
-    "no public recording of a GPU settles its bits. Compare within the manual's error bound instead.",
-    "tanh approx f32|f16|f16x2|bf16|bf16x2",
-    "ex2 approx f16|f16x2",
-    "ex2 approx ftz bf16|bf16x2",
-    "rcp approx ftz f64",
-    "rsqrt approx [ftz] f64",
-)
+leave_open("it is newer than PTX 9.4. Multiply by 2 pi, and leave out .2pi.", "sin|cos approx 2pi ftz f32")
 
 
 @define("t -> t", "ex2 approx [ftz] f32")
@@ -65,6 +60,61 @@ def _div(form: Form, a: Array, b: Array) -> Array:
     exponent = 24 * (_is_tiny(b) & ("ftz" not in form)) - 2 * (_is_huge(b) & ("full" in form))
     a, b = (flushed(form, _scaled(flushed(form, x), exponent)) for x in (a, b))
     return flushed(form, _multiply(a, sfu.rcp(b)))
+
+
+@define("t -> t", "ex2 approx f16|f16x2", "ex2 approx ftz bf16|bf16x2", per_element=True)
+def _ex2_of_16_bits(form: Form, x: Array) -> Array:
+    """The f32 result, cut toward zero. What is too large for f16 is infinity all the same."""
+    result = sfu.ex2(floats.reformat(form.bits(x), F32).codes)
+    if form.format is F16:
+        result = np.where((result >= _TWO_TO_THE_16) & (result != F32.nan_code), F32.overflow_code, result)
+    return floats.reformat(BitArray(result, F32), form.float_format, "rz").codes
+
+
+@define("t -> t", "tanh approx f32|f16|f16x2|bf16|bf16x2", per_element=True)
+def _tanh(form: Form, x: Array) -> Array:
+    """The unit's table is not known, so this is the nearest f32 to tanh. The 16-bit forms cut that toward zero."""
+    values = floats.to_float64(form.bits(x))
+    if (np.isfinite(values) & (np.abs(values) >= 2.0**F32.emin)).any():  # the manual settles the others
+        assume(
+            "lanewise/tanh.approx",
+            "tanh.approx is taken as the exact tanh, rounded. A GPU may differ by 2^-11 of it: compare within that.",
+        )
+    nearest = floats.reformat(BitArray(np.tanh(values).view(np.uint64), F64), F32)
+    return floats.reformat(nearest, form.float_format, "rz").codes
+
+
+@define("t -> t", "rcp|rsqrt approx ftz f64")
+def _of_high_word(form: Form, x: Array) -> Array:
+    """The high word's 20 fraction bits go through the f32 unit, and the top 20 of its result come back."""
+    high = floats.flush(x >> 32 << 32, F64)
+    fields, is_rcp = floats.split(high, F64), form.mnemonic == "rcp"
+    kept = 0 if is_rcp else fields.exponent & 1  # the part of the exponent that a square root cannot halve
+    reduced = (127 + kept << 23 | (fields.significand >> 29 & 0x7FFFFF)).astype(np.uint32)
+    unit = floats.split((sfu.rcp if is_rcp else sfu.rsqrt)(reduced), F32)
+    exponent = unit.exponent - (fields.exponent if is_rcp else fields.exponent >> 1)
+    result = floats.flush(floats.compose(fields.negative, unit.significand >> 3, exponent - 20, F64, "rz"), F64)
+    with np.errstate(all="ignore"):
+        special = 1 / (floats.classes(fields) if is_rcp else np.sqrt(floats.classes(fields)))
+    result = np.where(np.abs(special) == 1, result, special.view(np.uint64))
+    return np.where(np.isnan(special), np.uint64(0x7FFFFFFF << 32), result)
+
+
+@define("t -> t", "rsqrt approx f64")
+def _refined_rsqrt(form: Form, x: Array) -> Array:
+    """One cubic step from the unit's estimate y: with e = 1 - x y^2, it is y + (1/2 + 3/8 e) (y e)."""
+
+    def constant(value: float | Array) -> BitArray:
+        return BitArray(np.asarray(value, np.float64).view(np.uint64), F64)
+
+    tiny = floats.magnitude_of(x, F64) < F64.least_normal_code
+    scaled = ieee.multiply(form.bits(x), constant(np.where(tiny, 2.0**54, 1.0)))
+    y = form.bits(_of_high_word(form, scaled.codes))
+    e = ieee.fma(scaled, form.bits(ieee.multiply(y, y).codes ^ F64.sign_bit), constant(1.0))
+    refined = ieee.fma(ieee.fma(e, constant(0.375), constant(0.5)), ieee.multiply(y, e), y)
+    result = ieee.multiply(refined, constant(np.where(tiny, 2.0**27, 1.0))).codes
+    is_zero_or_infinite = (floats.magnitude_of(x, F64) == 0) | (x == F64.overflow_code)
+    return np.where(floats.is_nan(x, F64), x | F64.quiet_bit, np.where(is_zero_or_infinite, y.codes, result))
 
 
 def _is_tiny(x: Array) -> Array:

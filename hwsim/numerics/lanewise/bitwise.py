@@ -94,13 +94,14 @@ def _shf(form: Form, a: Array, b: Array, c: Array) -> Array:
 
 @define("t 32 32 -> t", "bfe u32|u64|s32|s64")
 def _bfe(form: Form, a: Array, position: Array, length: Array) -> Array:
-    return _extended(form, _shr(form, a, position & 0xFF).astype(a.dtype), length & 0xFF)
+    position, length = _field(form, position, length)
+    return _extended(form, _shr(form, a, position).astype(a.dtype), length)
 
 
 @define("t t 32 32 -> t", "bfi b32|b64")
 def _bfi(form: Form, a: Array, b: Array, position: Array, length: Array) -> Array:
-    position = position & 0xFF
-    mask = _ones(length & 0xFF, a) << position
+    position, length = _field(form, position, length)
+    mask = _ones(length, a) << position
     return np.asarray(b & ~mask | (a << position) & mask)
 
 
@@ -131,9 +132,33 @@ def _bfind(form: Form, a: Array) -> Array:
     return np.where(length == 0, -1, form.format.bits - length if "shiftamt" in form else length - 1)
 
 
+@define("t t t -> t", "fns b32")
+def _fns(form: Form, mask: Array, base: Array, offset: Array) -> Array:
+    """Where the offset-th set bit is, counting up from `base`, or down if the offset is negative; else all ones."""
+    bits, positions = unpack_codes(mask[:, None], 1).astype(np.int64), np.arange(32)
+    offset = offset.view(np.int32)[:, None].astype(np.int64)
+    bits *= np.where(offset < 0, positions <= base[:, None], positions >= base[:, None]) & (base[:, None] < 32)
+    counted = np.where(offset < 0, bits[:, ::-1].cumsum(axis=1)[:, ::-1], bits.cumsum(axis=1))
+    is_it = (bits == 1) & np.where(offset == 0, positions == base[:, None], counted == np.abs(offset))
+    return np.where(is_it.any(axis=1), is_it.argmax(axis=1), -1)
+
+
+@define("t t t -> t", "clmad lo|hi u64")
+def _clmad(form: Form, a: Array, b: Array, c: Array) -> Array:
+    """One half of the carry-less product, xor c."""
+    for bit in range(64):
+        c = c ^ (a >> bit & 1) * (b << bit if "lo" in form else b >> 64 - bit)
+    return c
+
+
 @define("t -> t", "brev b32|b64")
 def _brev(form: Form, a: Array) -> Array:
     return pack_codes(unpack_codes(a[:, None], 1)[:, ::-1], 1, a.dtype)[:, 0]
+
+
+def _field(form: Form, position: Array, length: Array) -> tuple[Array, Array]:
+    """The manual takes the low byte of each, but the 64-bit forms compile to shifts that take all of them."""
+    return (position, length) if form.format.bits == 64 else (position & 0xFF, length & 0xFF)
 
 
 def _joined(low: Array, high: Array) -> Array:

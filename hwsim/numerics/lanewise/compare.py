@@ -11,7 +11,7 @@ from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import FloatFormat
 from hwsim.numerics.lanewise.bitwise import LOGIC
 from hwsim.numerics.lanewise.floating import flushed
-from hwsim.numerics.lanewise.table import Form, define, element_of
+from hwsim.numerics.lanewise.table import ONLY_ON_SM_107, Form, define, element_of, leave_open
 from hwsim.numerics.packing import pack_codes, unpack_codes
 
 _ORDERED = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
@@ -39,6 +39,8 @@ _SET = (
     f"{_FLOAT} [ftz] u32|s32|f16x2 f16x2",
     f"{_FLOAT} u32|s32|bf16x2 bf16x2",
 )
+
+leave_open(ONLY_ON_SM_107, f"set {'|'.join([*_ORDERED, *_UNSIGNED])} u8x4|s8x4|u16x2|s16x2")
 
 
 def _patterns(mnemonic: str, forms: tuple[str, ...], logic: str = "") -> list[str]:

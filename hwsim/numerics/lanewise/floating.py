@@ -1,4 +1,7 @@
-"""Correctly rounded floating-point arithmetic, with PTX's modifiers. Every NaN result is the GPU's NaN."""
+"""Correctly rounded floating-point arithmetic, with PTX's modifiers.
+
+A NaN result is the GPU's NaN, except in f64, where an operand that is a NaN is passed on, quieted.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hwsim.errors import AssumedWarning, warn
+from hwsim.evidence import assume
 from hwsim.numerics import floats, ieee
 from hwsim.numerics.arrays import Array, BitArray
-from hwsim.numerics.formats import F32
-from hwsim.numerics.lanewise.table import Form, define, leave_open
+from hwsim.numerics.formats import F64
+from hwsim.numerics.lanewise.table import Form, define
 
 _ROUND, _HALF, _BRAIN = "rn|rz|rm|rp", "f16|f16x2", "bf16|bf16x2"
 _OUT_OF_BOUNDS_NAN = 0x7FF7  # what a tensor copy fills with, as warplens measured it on B200
@@ -23,17 +26,25 @@ def flushed(form: Form, codes: Array) -> Array:
 def _rounded(form: Form, operation: Callable[..., BitArray], *operands: Array) -> Array:
     """An IEEE operation, between the opcode's modifiers."""
     format, inputs = form.float_format, [form.bits(flushed(form, operand)) for operand in operands]
-    result = operation(*inputs, form.rounding)
-    ieee.warn_of_f64_nan(result)
-    codes = flushed(form, result.codes)
-    least = "ftz" in form and floats.magnitude_of(codes, format) == format.least_normal_code
-    if "ftz" in form and np.any(least) and (least & (operation(*inputs, "rz").codes != codes)).any():
-        warn(AssumedWarning, "This assumes that .ftz keeps a result which rounds up to the least normal number.")
+    codes = flushed(form, operation(*inputs, form.rounding).codes)
+    if "ftz" in form and (least := floats.magnitude_of(codes, format) == format.least_normal_code).any():
+        rounded_up = least & (operation(*inputs, "rz").codes != codes)
+        if rounded_up.any():
+            assume(
+                "lanewise/ftz-rounding-up", "This assumes that .ftz flushes what would round up to the least normal."
+            )
+            codes = np.where(rounded_up, codes & format.sign_bit, codes)
     if "sat" in form:
         return floats.saturate(codes, format)
-    if "relu" in form and (codes == format.sign_bit).any():
-        warn(AssumedWarning, "This assumes that .relu turns -0 into +0.")
     return floats.relu(codes, format) if "relu" in form else codes
+
+
+def _passing_nans(form: Form, result: Array, *operands: Array) -> Array:
+    """In f64, the first of these operands that is a NaN replaces a NaN result."""
+    if form.format is F64 and (is_nan := result == F64.nan_code).any():
+        for operand in reversed(operands):
+            result = np.where(is_nan & floats.is_nan(operand, F64), operand | F64.quiet_bit, result)
+    return result
 
 
 @define(
@@ -49,7 +60,8 @@ def _rounded(form: Form, operation: Callable[..., BitArray], *operands: Array) -
 )
 def _binary(form: Form, a: Array, b: Array) -> Array:
     operation = {"add": ieee.add, "sub": ieee.add, "mul": ieee.multiply, "div": ieee.divide}[form.mnemonic]
-    return _rounded(form, operation, a, b ^ form.float_format.sign_bit if form.mnemonic == "sub" else b)
+    result = _rounded(form, operation, a, b ^ form.float_format.sign_bit if form.mnemonic == "sub" else b)
+    return _passing_nans(form, result, a, b) if form.mnemonic == "div" else _passing_nans(form, result, b, a)
 
 
 @define(
@@ -63,30 +75,18 @@ def _binary(form: Form, a: Array, b: Array) -> Array:
     per_element=True,
 )
 def _fma(form: Form, a: Array, b: Array, c: Array) -> Array:
-    result = _rounded(form, ieee.fma, a, b, c)
+    result = _passing_nans(form, _rounded(form, ieee.fma, a, b, c), b, c, a)
     if "oob" in form and (filled := np.any([x == _OUT_OF_BOUNDS_NAN for x in (a, b, c)], axis=0)).any():
-        warn(AssumedWarning, "This assumes that the NaN which .oob looks for is 0x7FF7.")
+        assume("lanewise/oob-nan", "This assumes that the NaN which .oob looks for is 0x7FF7.")
         return np.where(filled, 0, result)
     return result
-
-
-@define("t d -> d", f"add|sub [{_ROUND}] [sat] f32 f16|bf16")
-@define("t t d -> d", f"fma {_ROUND} [sat] f32 f16|bf16")
-def _mixed(form: Form, *operands: Array) -> Array:
-    """sm_100's forms that widen all but their last operand."""
-    widened = [floats.reformat(form.bits(operand), F32).codes for operand in operands[:-1]]
-    in_f32 = Form(form.mnemonic, form.modifiers, form.types[:1])
-    return np.asarray((_fma if form.mnemonic == "fma" else _binary)(in_f32, *widened, operands[-1]))
-
-
-leave_open("it has three inputs. Use abs, and the form with two inputs twice.", "min|max [ftz] [NaN] abs f32")
 
 
 @define("t -> t", f"rcp|sqrt {_ROUND} [ftz] f32", f"rcp|sqrt {_ROUND} f64")
 def _unary(form: Form, a: Array) -> Array:
     if form.mnemonic == "sqrt":
-        return _rounded(form, ieee.square_root, a)
-    return _rounded(form, ieee.divide, np.full_like(a, form.float_format.one_code), a)
+        return _passing_nans(form, _rounded(form, ieee.square_root, a), a)
+    return _passing_nans(form, _rounded(form, ieee.divide, np.full_like(a, form.float_format.one_code), a), a)
 
 
 @define("t -> t", f"abs|neg [ftz] f32|{_HALF}", f"abs|neg f64|{_BRAIN}", per_element=True)
@@ -94,9 +94,7 @@ def _sign(form: Form, a: Array) -> Array:
     """On their own these compile to an addition, not to a bit operation."""
     format = form.float_format
     result = flushed(form, a & (format.sign_bit - 1) if form.mnemonic == "abs" else a ^ format.sign_bit)
-    if (nan := floats.is_nan(a, format)).any():
-        warn(AssumedWarning, f"PTX leaves open which NaN {form.mnemonic} gives. This assumes the GPU's usual one.")
-    return np.where(nan, format.nan_code, result)
+    return _passing_nans(form, np.where(floats.is_nan(a, format), format.nan_code, result), a)
 
 
 @define("t t -> t", "copysign f32|f64")
@@ -125,8 +123,12 @@ def _extreme(form: Form, a: Array, b: Array) -> Array:
     result = np.where(b_nan, a, np.where(a_nan, b, result))
     result = result | sign if "xorsign" in form else result
     result = np.where(a_nan | b_nan if "NaN" in form else a_nan & b_nan, format.nan_code, result)
-    ieee.warn_of_f64_nan(form.bits(result))
-    return result
+    return _passing_nans(form, result, b)
+
+
+@define("t t t -> t", "min|max [ftz] [NaN] [abs] f32")
+def _extreme_of_three(form: Form, a: Array, b: Array, c: Array) -> Array:
+    return np.asarray(_extreme(form, _extreme(form, a, b), c))
 
 
 def _in_order(codes: Array) -> Array:

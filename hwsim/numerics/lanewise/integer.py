@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import numpy as np
 
-from hwsim.errors import Unsupported
 from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.floats import to_integers
-from hwsim.numerics.formats import FORMATS, S32
+from hwsim.numerics.formats import FORMATS, IntFormat
 from hwsim.numerics.lanewise.table import Form, define
 from hwsim.numerics.packing import unpack_codes
 
 _TYPES, _WORDS = "u16|u32|u64|s16|s32|s64", "u32|u64|s32|s64"
 
 
-@define("t t -> t", f"add|sub {_TYPES}", "add u16x2|s16x2", "add|sub sat s32", per_element=True)
+@define(
+    "t t -> t",
+    f"add|sub {_TYPES}",
+    "add|sub [sat] s32|u8x4|s8x4",
+    "add [sat] u32|u16x2|s16x2",
+    per_element=True,
+)
 def _add(form: Form, a: Array, b: Array) -> Array:
     combine = np.add if form.mnemonic == "add" else np.subtract
-    return _saturated(form, combine(_wide(form, a), _wide(form, b))) if form.modifiers else combine(a, b)
+    if "sat" in form:
+        return _saturated(form, combine(form.values(a), form.values(b), dtype=np.int64))
+    return np.asarray(combine(a, b))
 
 
 @define("t t -> t", f"mul lo|hi {_TYPES}")
@@ -66,11 +73,9 @@ def _mad_with_carry(form: Form, a: Array, b: Array, c: Array, carry: Array | Non
 
 @define("t t -> t", f"div|rem {_TYPES}")
 def _div(form: Form, a: Array, b: Array) -> Array:
-    """Toward zero, as in C."""
+    """Toward zero, as in C. PTX leaves division by zero open, and a GPU gives all ones."""
     if not b.all():
-        raise Unsupported(
-            f"{form.mnemonic}.{form.format} by zero gives a value that PTX leaves open. Guard the divisor."
-        )
+        return np.where(b == 0, ~b, _div(form, a, b + (b == 0)))
     quotient = _abs(form, a) // _abs(form, b)
     quotient = np.where((form.values(a) < 0) != (form.values(b) < 0), -quotient, quotient)
     return quotient if form.mnemonic == "div" else np.asarray(a - quotient * b)
@@ -81,12 +86,12 @@ def _abs(form: Form, a: Array) -> Array:
     return np.where(form.values(a) < 0, -a, a)
 
 
-@define("t -> t", "neg s16|s32|s64")
+@define("t -> t", "neg s16|s32|s64|s8x4", per_element=True)
 def _neg(form: Form, a: Array) -> Array:
     return -a
 
 
-@define("t t -> t", f"min|max {_TYPES}|u16x2|s16x2", "min|max relu s32|s16x2", per_element=True)
+@define("t t -> t", f"min|max {_TYPES}|u16x2|s16x2|u8x4|s8x4", "min|max relu s32|s16x2|s8x4", per_element=True)
 def _extreme(form: Form, a: Array, b: Array) -> Array:
     result = (np.minimum if form.mnemonic == "min" else np.maximum)(form.values(a), form.values(b))
     return np.asarray(np.maximum(result, 0) if "relu" in form else result)
@@ -115,7 +120,8 @@ def _wide(form: Form, a: Array) -> Array:
 
 
 def _saturated(form: Form, total: Array) -> Array:
-    return np.clip(total, S32.min, S32.max) if "sat" in form else total
+    assert isinstance(form.format, IntFormat)
+    return np.clip(total, form.format.min, form.format.max)
 
 
 def _high_64(form: Form, a: Array, b: Array) -> Array:

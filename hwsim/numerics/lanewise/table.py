@@ -5,7 +5,7 @@ A pattern lists an opcode's words. "a|b" is a choice, and brackets make a word o
     @define("t t -> t", "add|sub [rn|rz] [ftz] f32")
 
 The signature gives the width of each operand and result: "t" is the opcode's last type, "d" its first, "w"
-twice "t", "p" a predicate, and a number is that many bits.
+twice "t", "a" and "b" its second and third types, "p" a predicate, and a number is that many bits.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ from __future__ import annotations
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from itertools import product
 from typing import Any
@@ -25,14 +25,19 @@ from hwsim.errors import IllegalInstruction, InvalidInput, Unsupported, either
 from hwsim.numerics import floats
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_numpy
 from hwsim.numerics.formats import FORMATS, FloatFormat, Format, float_format_of
+from hwsim.numerics.lanewise.selectors import Selectors, is_video
 from hwsim.numerics.packing import slot_bits
-from hwsim.numerics.ptx_text import opcode_in
+from hwsim.numerics.ptx_text import opcode_in, operands_in
 
 Semantics = Callable[..., Any]
 """Takes a `Form` and one flat array per operand, and gives an array or a tuple of them."""
 
 _CHUNK = 1 << 15  # lanes whose temporaries stay in cache
-_TYPE = re.compile(r"(pred|[bsu]\d+|b?f16|t?f32|f64|e\dm\d|ue8m0)(?:x([24]))?")
+_TYPE = re.compile(r"(pred|[bsu]\d+|b?f16|t?f32|f64|e\dm\d|e2m1p4|ue8m0|s2f6)(?:x([24]))?")
+_HELD_AS = {"pred": "b1", "s2f6": "s8", "e2m1p4": "u8"}  # s2f6 counts 64ths, and e2m1p4 is an e2m1 in a byte
+NEWEST_PTX = (9, 4)
+"""The table knows every lane-wise opcode up to this version."""
+ONLY_ON_SM_107 = "only sm_107 has it, and nothing is known about that chip. Compile for sm_100 or sm_120."
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,8 @@ class Form:
     mnemonic: str
     modifiers: frozenset[str]
     types: tuple[str, ...]
+    selectors: Selectors | None = None
+    """What a video instruction's operands say."""
 
     @classmethod
     def of(cls, words: list[str]) -> Form:
@@ -106,6 +113,11 @@ class Operation:
         results = self.semantics(self.form, *operands)
         return results if isinstance(results, tuple) else (results,)
 
+    def with_selectors(self, operands: Sequence[str]) -> Operation:
+        """A video instruction with these operands, destination first, such as "%r1.b0" or "-%r2"."""
+        selectors = Selectors.of(self.form.mnemonic, self.form.modifiers, operands)
+        return replace(self, form=replace(self.form, selectors=selectors))
+
     def _in_chunks(self, flat: list[Array], shape: tuple[int, ...]) -> tuple[Array, ...]:
         chunks = [self(*(x[start : start + _CHUNK] for x in flat)) for start in range(0, flat[0].size, _CHUNK)]
         return tuple(np.concatenate(parts).reshape(shape) for parts in zip(*chunks, strict=True))
@@ -141,13 +153,17 @@ def alu(opcode: str, *operands: ArrayLike) -> Any:
     Operands are the instruction's sources in order: Python integers, or integer arrays of exactly the
     operand's width, or bools for predicates. They broadcast together. Floats are refused; pass their bits.
     The result is unsigned or bool, or a tuple for an opcode with two results.
+
+    To select parts of a video instruction's operands, pass the whole line: `"vadd.u32.u32.u32 d, a.b0, b.h1"`.
     """
-    operation = operation_of(opcode_in(opcode))
+    operation = operation_of(opcode_in(opcode), len(operands))
     if len(operands) != len(operation.operands):
         raise InvalidInput(
             f"{operation.opcode} takes {len(operation.operands)} operands, not {len(operands)}. "
             "Pass its sources in order, without the destination."
         )
+    if is_video(operation.form.mnemonic):
+        operation = operation.with_selectors(operands_in(opcode) or ["d", *"abc"[: len(operands)]])
     pairs = enumerate(zip(operands, operation.operands, strict=True), 1)
     arrays = [read_operand(operand, bits, f"Operand {i} of {operation.opcode}") for i, (operand, bits) in pairs]
     try:
@@ -162,12 +178,15 @@ def alu(opcode: str, *operands: ArrayLike) -> Any:
 def opcodes(mnemonic: str | None = None) -> list[str]:
     """Every opcode that `alu` runs, or those of one mnemonic."""
     names = sorted(_DEFINITIONS) if mnemonic is None else [mnemonic]
-    return [entry.opcode for name in names for entry in _forms(name).values() if isinstance(entry, Operation)]
+    return [entry[0].opcode for name in names for entry in _forms(name).values() if isinstance(entry, list)]
 
 
 @lru_cache(maxsize=4096)
-def operation_of(opcode: str) -> Operation:
-    """The table's entry, or an error that names the nearest opcode."""
+def operation_of(opcode: str, sources: int | None = None) -> Operation:
+    """The table's entry, or an error that names the nearest opcode.
+
+    A few opcodes take either of two numbers of `sources`. By default it is the smaller.
+    """
     words = [word.replace("nan", "NaN") if opcode.startswith(("min", "max")) else word for word in opcode.split(".")]
     form = Form.of(words)
     if form.mnemonic not in _DEFINITIONS:
@@ -175,8 +194,8 @@ def operation_of(opcode: str) -> Operation:
         raise IllegalInstruction(f"{opcode[:80]!r} is not a lane-wise opcode. Use one that starts with {either(near)}.")
     forms = _forms(form.mnemonic)
     entry = forms.get(form) if len(words) == 1 + len(form.modifiers) + len(form.types) else None
-    if isinstance(entry, Operation):
-        return entry
+    if isinstance(entry, list):
+        return next((operation for operation in entry if len(operation.operands) == sources), entry[0])
     if entry is not None:
         raise Unsupported(f"{opcode} is not modelled: {entry}")
 
@@ -192,9 +211,11 @@ def operation_of(opcode: str) -> Operation:
     if form.types != nearest.types:
         reasons.append("it has no form with these types")
     spelling = ".".join([nearest.mnemonic, *sorted(nearest.modifiers), *nearest.types])
+    if isinstance(entry := forms[nearest], list):
+        spelling = entry[0].opcode
     raise IllegalInstruction(
         f"{opcode[:80]} is not legal: {'; '.join(reasons) or 'a modifier is repeated'}. "
-        f"The nearest legal form is {getattr(forms[nearest], 'opcode', spelling)}."
+        f"The nearest legal form is {spelling}."
     )
 
 
@@ -226,13 +247,14 @@ def element_of(type: str) -> tuple[Format, int]:
     """A PTX type's element format, and how many it packs."""
     match = _TYPE.fullmatch(type)
     assert match is not None
-    name = "b1" if match[1] == "pred" else re.sub(r"^b(?=\d)", "u", match[1])
+    name = _HELD_AS.get(match[1]) or re.sub(r"^b(?=\d)", "u", match[1])
     return FORMATS[name], int(match[2] or 1)
 
 
 @cache
-def _forms(mnemonic: str) -> dict[Form, Operation | str]:
-    forms: dict[Form, Operation | str] = {}
+def _forms(mnemonic: str) -> dict[Form, list[Operation] | str]:
+    """Each form's operations, those with fewer sources first; or why it is not modelled."""
+    forms: dict[Form, list[Operation] | str] = {}
     for signature, pattern, semantics, per_element in _DEFINITIONS.get(mnemonic, ()):
         for words in _expand([mnemonic, *pattern]):
             form = Form.of(words)
@@ -241,7 +263,9 @@ def _forms(mnemonic: str) -> dict[Form, Operation | str]:
                 continue
             operands, results = (tuple(_width(word, form) for word in side.split()) for side in signature.split("->"))
             packed = per_element and element_of(form.types[-1])[1] > 1
-            forms[form] = Operation(".".join(words), form, operands, results, semantics, packed)
+            operation, earlier = Operation(".".join(words), form, operands, results, semantics, packed), forms.get(form)
+            others = [x for x in earlier if len(x.operands) != len(operands)] if isinstance(earlier, list) else []
+            forms[form] = sorted([*others, operation], key=lambda each: len(each.operands))
     return forms
 
 
@@ -251,9 +275,9 @@ def _expand(pattern: list[str]) -> Iterator[list[str]]:
 
 
 def _width(letter: str, form: Form) -> int:
-    if letter not in "tdw":
+    if letter not in "tdwab":
         return 1 if letter == "p" else int(letter)
-    format, count = element_of(form.types[0 if letter == "d" else -1])
+    format, count = element_of(form.types[{"d": 0, "a": 1, "b": 2}.get(letter, -1)])
     return slot_bits(format) * count * (2 if letter == "w" else 1)
 
 

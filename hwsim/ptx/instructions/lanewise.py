@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from hwsim.errors import InvalidInput, Unsupported
+from hwsim.errors import AssumedWarning, InvalidInput, Unsupported, warn
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.lanewise.bitwise import LOGIC
+from hwsim.numerics.lanewise.selectors import is_video, lanes_of, split_operand
 from hwsim.numerics.lanewise.table import Operation, dtype_of, operation_of
 from hwsim.ptx.checks.observer import CheckedWave, Run
 from hwsim.ptx.checks.origins import Origin
@@ -31,9 +33,12 @@ def lanewise(site: Site) -> Run:
         return _vector_move(site)
     if mnemonic == "mov" and site.given[-1:] in [(Name(clock),) for clock in CLOCKS]:
         return _read_clock(site)
-    operation = operation_of(site.step.opcode)
-    if mnemonic in ("min", "max") and len(site.given) == 4:
-        raise Unsupported("the form with three inputs is not modelled")
+    operation = _video(site) if is_video(mnemonic) else operation_of(site.step.opcode, len(site.given) - 1)
+    if mnemonic in ("min", "max") and len(operation.operands) == 3:
+        site.require("sm_100")
+    if mnemonic == "cvt" and operation.form.types[0].endswith("x4"):
+        given = site.operands("d a rbits")
+        site.given = (given.d, *site.elements(given.a, 4), given.rbits)
     has_carry_in = mnemonic in ("addc", "subc", "madc")
     widths = operation.operands[:-1] if has_carry_in else operation.operands
     target, *operands = vars(site.operands(" ".join("dabcefg"[: 1 + len(widths)]))).values()
@@ -54,11 +59,25 @@ def lanewise(site: Site) -> Run:
     return _apply(evaluate, sources, results)
 
 
+def _video(site: Site) -> Operation:
+    """Selectors and minus signs move from the site's operands into the operation."""
+    texts, plain = [], []
+    for operand in site.given:
+        negated = items_of(operand, "-")
+        inner = negated[0] if negated else operand
+        texts.append(("-" if negated else "") + (inner.text if isinstance(inner, Name) else ""))
+        plain.append(replace(inner, text=split_operand(inner.text)[1]) if isinstance(inner, Name) else inner)
+    site.given = tuple(plain)
+    if site.chip.number < 100 and lanes_of(site.words[0]) == 1 and "".join(texts[:1]).endswith(".h1"):
+        warn(AssumedWarning, f"{site.step.place} merges its result's lower half. ptxas 13.0 takes the upper half here.")
+    return operation_of(site.step.opcode, len(plain) - 1).with_selectors(texts)
+
+
 def _refuse_integers_for_floats(site: Site, operation: Operation, operands: list[Operand]) -> None:
     only_moves = site.words[0] in ("mov", "selp", "slct")
     if operation.form.types[-1] in ("f32", "f64") and not only_moves and "rs" not in site:
         for operand, bits in zip(operands, operation.operands, strict=False):
-            if isinstance(operand, int) and bits > 1:
+            if isinstance(operand, int) and bits >= 32:
                 raise InvalidInput("an integer literal cannot stand for a float. Write it as 1.0 or 0f3F800000")
 
 
@@ -100,7 +119,7 @@ def _divide(site: Site, evaluate: Evaluate, sources: Sequence[Source], result: R
     def run(wave: CheckedWave, threads: Threads) -> None:
         dividend, divisor = (wave.read(source, threads) for source in sources)
         by_zero = divisor == 0
-        wave.write(result, threads, evaluate(dividend, np.where(by_zero, 1, divisor))[0])
+        wave.write(result, threads, evaluate(dividend, divisor)[0])
         wave.checks.undefined.mark(result, threads, by_zero, origin)
 
     return run

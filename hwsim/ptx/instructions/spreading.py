@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from hwsim.numerics.arrays import Array
-from hwsim.numerics.lanewise.table import Operation, dtype_of
+from hwsim.numerics.lanewise.table import Operation, dtype_of, element_of
+from hwsim.numerics.packing import unpack_codes
 from hwsim.ptx.checks.observer import CheckedWave
 from hwsim.ptx.link.program import Source
 from hwsim.ptx.machine.threads import Threads
@@ -26,7 +27,7 @@ def spread_of(
         return _by_trying(operation, evaluate, sources)
     is_packed_cvt = form.mnemonic == "cvt" and form.types[0].endswith("x2") and "rs" not in form
     if operation.per_element or (is_packed_cvt and operation.results[0] >= 16):
-        return _by_halves(operation)
+        return _by_elements(operation)
     return None
 
 
@@ -46,16 +47,17 @@ def _by_trying(operation: Operation, evaluate: Callable[..., tuple[Array, ...]],
     return spread
 
 
-def _by_halves(operation: Operation) -> Spread:
-    """Each half of a packed result comes from the same half of the operands, or in a cvt from one of the two."""
-    half = dtype_of(operation.results[0] // 2)
+def _by_elements(operation: Operation) -> Spread:
+    """Each element of a packed result comes from the same one of each packed operand, or in a cvt from one f32."""
+    count = element_of(operation.form.types[0])[1]
+    element = dtype_of(operation.results[0] // count)
+    scalars = 2 if operation.form.mnemonic == "cvt" and operation.form.types[-1] == "f32" else 0
 
     def spread(wave: CheckedWave, threads: Threads, masks: list[Array]) -> list[Array]:
         masks = [mask.astype(dtype_of(bits)) for mask, bits in zip(masks, operation.operands, strict=True)]
-        if operation.form.mnemonic == "cvt" and len(masks) == 2:
-            is_spoilt = np.stack(masks[::-1], axis=1) != 0
-        else:
-            is_spoilt = np.bitwise_or.reduce(masks).view(np.uint8).reshape(threads.count, 2, -1).any(axis=2)
-        return [np.where(is_spoilt, ~half.type(0), half.type(0)).view(dtype_of(operation.results[0])).ravel()]
+        is_spoilt = np.stack([masks[1], masks[0]], axis=1) != 0 if scalars else np.zeros((threads.count, count), bool)
+        for mask in masks[scalars:]:
+            is_spoilt |= unpack_codes(mask[:, None], 8 * mask.itemsize // count) != 0
+        return [np.where(is_spoilt, ~element.type(0), element.type(0)).view(dtype_of(operation.results[0])).ravel()]
 
     return spread

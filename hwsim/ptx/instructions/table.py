@@ -21,12 +21,7 @@ PATTERNS: dict[str, Decoder] = {}
 _UNMODELLED = {
     "tcgen05 is": "tcgen05",
     "textures and surfaces are": "tex tld4 txq istypep suld sust sured suq",
-    "video instructions are": " ".join(
-        f"v{name}{width}"
-        for name in ("add", "sub", "absdiff", "min", "max", "avrg", "set", "shl", "shr", "mad")
-        for width in ("", "2", "4")
-    ),
-    "it is": "alloca stacksave stackrestore fns discard clusterlaunchcontrol multimem",
+    "it is": "alloca stacksave stackrestore discard clusterlaunchcontrol multimem",
 }
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from hwsim.errors import HwsimError, IllegalInstruction, InvalidInput, Unsupported
 from hwsim.isa.chips import Chip, Target
+from hwsim.numerics.lanewise.table import NEWEST_PTX
 from hwsim.ptx.link.addresses import RESERVED_BYTES
 from hwsim.ptx.link.program import Position, Program, Register, Step, Variable
 from hwsim.ptx.link.scopes import FUNCTION, Scope
@@ -202,6 +203,9 @@ class Linker:
         try:
             yield
         except HwsimError as error:
+            if isinstance(error, IllegalInstruction) and self._module.version > NEWEST_PTX:
+                known = ".".join(map(str, NEWEST_PTX))
+                error = Unsupported(f"{str(error).rstrip('.')}. That holds up to PTX {known}, the newest hwsim knows")
             place = f"line {where.line}"
             if not isinstance(error, Unsupported):
                 place += f", column {getattr(where, 'column', 1)}"

@@ -51,7 +51,9 @@ class _Parser(Tokens):
             raise self.error("hwsim has no preprocessor. Run the text through cpp -P first.")
         token = self.take_kind("directive", "a directive such as .version or .entry")
         if token.text == ".version":
-            self.take_kind("number", "a version such as 8.0")
+            module.version = tuple(
+                map(int, re.findall(r"\d{1,9}", self.take_kind("number", "a version such as 8.0").text))
+            )
         elif token.text == ".target":
             module.target = self._separated(self._name)[0]
         elif token.text == ".address_size":
@@ -143,6 +145,8 @@ class _Parser(Tokens):
         elif self.next.text == "!" and self.peek().kind == "name":
             self.take()
             operand = Name(self._name(), negated=True)
+        elif self.next.text == "-" and self.peek().kind == "name" and self.peek().text != "WARP_SZ":
+            operand = Group(self.take().text, (Name(self._name()),))
         elif self.next.kind == "name" and self.next.text != "WARP_SZ":
             operand = self._symbol()
         elif self.next.kind == "number" or self.next.text in ("WARP_SZ", *"(-+~!"):

@@ -19,7 +19,7 @@ class Name:
 
 @dataclass(frozen=True)
 class Group:
-    """`{a, b}`, `(a, b)` or `a|b`, as `kind` "{", "(" or "|"."""
+    """`{a, b}`, `(a, b)`, `a|b` or vmad's `-a`, as `kind` "{", "(", "|" or "-"."""
 
     kind: str
     items: tuple[Operand, ...]
@@ -95,6 +95,7 @@ class Function:
 @dataclass
 class Module:
     target: str = ""
+    version: tuple[int, ...] = ()
     address_size: int = 64
     is_compiled: bool = False
     """Whether its first comment says that a compiler wrote it."""
