@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from benchmarks import conversions, interpreter, kernels, matmul, registers, tools
+from benchmarks import conversions, interpreter, kernels, matmul, misdiagnosis, registers, tools
 
 GROUPS = {
     "gemm": matmul.against_blas,
@@ -24,6 +24,7 @@ GROUPS = {
     "launch": kernels.small_launch,
     "waves": kernels.peak_memory,
     "diagnose": tools.diagnosis,
+    "misdiagnose": misdiagnosis.false_findings,
     "cli": tools.queries,
 }
 

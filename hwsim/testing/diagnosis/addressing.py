@@ -1,4 +1,4 @@
-"""Mistakes between a writer of shared memory and wgmma's descriptors, played out on the real address rules."""
+"""Mistakes between a writer of shared memory and a unit's descriptors, played out on the real address rules."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ import numpy as np
 from hwsim.layout.swizzles import ROW_BYTES, Swizzle
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import Format
-from hwsim.testing.diagnosis.case import Case, Misreading, Reader, either_or_both
+from hwsim.testing.diagnosis.case import Case
+from hwsim.testing.diagnosis.hypotheses import Misreading, Reader, either_or_both
 from hwsim.warpgroup.descriptor import ADDRESS_LIMIT, MAJORS, Descriptor, Major
 from hwsim.warpgroup.tile import Tile
 
 _SWIZZLES = (128, 64, 32, 0)
 _SIZES = (0, *(16 << i for i in range(11)), *(384 << i for i in range(4)))
 _K_BYTES = 32
-_MAJOR_PAIRS: tuple[tuple[Major, Major], ...] = (("K", "K"), ("MN", "MN"), ("K", "MN"))
+_MAJOR_PAIRS: tuple[tuple[Major, Major], ...] = (("K", "K"), ("MN", "MN"), ("K", "MN"), ("MN", "K"))
 
 
 class Mistake(NamedTuple):
@@ -42,7 +43,7 @@ class Mistake(NamedTuple):
     transposed: bool = False
 
 
-def _mistakes(swizzle: int, major: Major, is_16_bit: bool) -> Iterator[Mistake]:
+def _mistakes(swizzle: int, major: Major, can_transpose: bool) -> Iterator[Mistake]:
     mode, others = Swizzle(swizzle), [Swizzle(other) for other in _SWIZZLES[::-1] if other != swizzle]
     blocks = "Unswizzled wgmma reads blocks of 8 rows by 16 bytes, not row-major rows, which the writer of {} stores"
     if swizzle:
@@ -62,7 +63,7 @@ def _mistakes(swizzle: int, major: Major, is_16_bit: bool) -> Iterator[Mistake]:
     yield Mistake("strides-swapped", "LBO and SBO are swapped for {}", strides="swapped")
     yield Mistake("strides-unscaled", "LBO and SBO hold bytes for {}, but the fields count 16 bytes", strides="bytes")
     yield Mistake("strides-unscaled", "LBO and SBO are divided by 16 twice for {}", strides="twice")
-    if is_16_bit:
+    if can_transpose:
         yield Mistake("transposed", "The transpose flag is wrong for {}", transposed=True)
     for factor, text in (
         (0, "never moves"),
@@ -85,35 +86,58 @@ def _mistakes(swizzle: int, major: Major, is_16_bit: bool) -> Iterator[Mistake]:
             yield Mistake("stride-wrong", f"LBO is wrongly {size} bytes for {{}}", lbo=size)
 
 
-def tilings(case: Case, tile: tuple[int, int, int] | None) -> list[tuple[int, ...]]:
+def likeliest_tiling(case: Case) -> list[Misreading]:
+    return _played_out(case, _tilings(case)[:1])
+
+
+def other_tilings(case: Case) -> list[Misreading]:
+    return _played_out(case, _tilings(case)[1:])
+
+
+def _played_out(case: Case, tilings: list[tuple[int, ...]]) -> list[Misreading]:
+    """A bare wrong number comes after any reason for it."""
+    found = (misreading for sizes in tilings for misreading in _misreadings(case, sizes))
+    return sorted(found, key=lambda misreading: misreading.cause.code == "stride-wrong")
+
+
+def _tilings(case: Case) -> list[tuple[int, ...]]:
     """The (m, n, k) tiles to try, the likeliest first."""
-    (m, k), n, bits = case.a.shape, len(case.b), case.formats[0].bits
-    if bits not in (8, 16, 32):
+    (m, n, k), bits = case.shape, case.formats[0].bits
+    if bits not in (8, 16, 32) or case.formats[1].bits != bits:
         return []
-    usual = [(m, n, k)] * ((m + n) * k * bits <= 8 * ADDRESS_LIMIT)
-    usual += [(rows, rows, 8 * length // bits) for rows, length in ((128, 128), (64, 128), (128, 64), (128, 256))]
-    return list(
-        dict.fromkeys(tuple(map(min, zip(each, (m, n, k), strict=True))) for each in ([tile] if tile else usual))
-    )
+
+    def clipped(tile: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(map(min, zip(tile, case.shape, strict=True)))
+
+    if case.tile:  # unclipped too, since the output may be a slice of the kernel's
+        return list(dict.fromkeys([clipped(case.tile), case.tile]))
+    tiles = [case.shape] if (m + n) * k * bits <= 8 * ADDRESS_LIMIT else []
+    tiles += [(rows, rows, 8 * length // bits) for rows, length in ((128, 128), (64, 128), (128, 64), (128, 256))]
+    return list(dict.fromkeys(map(clipped, tiles)))
 
 
-def misreadings(case: Case, sizes: tuple[int, ...]) -> Iterator[Misreading]:
-    format, is_whole = case.formats[0], sizes == (len(case.a), *case.b.shape)
-    tiling, is_16_bit = "" if is_whole else ", tiles of {} x {} x {}".format(*sizes), format.bits == 16
-    for majors, swizzle in product(_MAJOR_PAIRS[: 3 if is_16_bit else 1], _SWIZZLES):
-        a = _Stored(case.a, "a", format, sizes[0], sizes[2], swizzle, majors[0])
-        b = _Stored(case.b, "b", format, sizes[1], sizes[2], swizzle, majors[1])
-        where = f"{'-major and '.join(dict.fromkeys(majors))}-major, {Swizzle(swizzle)}{tiling}"
-        for mistake in _mistakes(swizzle, a.major, is_16_bit):
-            readers = a.reader(mistake, b if is_whole else None), b.reader(mistake, None)
+def _misreadings(case: Case, sizes: tuple[int, ...]) -> Iterator[Misreading]:
+    format, is_whole = case.formats[0], sizes == case.shape
+    tiling = [] if is_whole else ["tiles of {} x {} x {}".format(*sizes)]
+    can_transpose = format.bits == 16 or (format.bits == 8 and "tcgen05" in case.units.names)
+    majors = MAJORS if can_transpose else MAJORS[:1]
+    readers: dict[tuple[_Stored, Mistake], Reader] = {}  # shared, so that screening reads each once
+    stored = {
+        (name, major, swizzle): _Stored(codes, name, format, rows, sizes[2], swizzle, major)
+        for name, codes, rows in (("a", case.a, sizes[0]), ("b", case.b, sizes[1]))
+        for major, swizzle in product(majors, _SWIZZLES)
+    }
+    for (a_major, b_major), swizzle in product(_MAJOR_PAIRS[: len(majors) ** 2], _SWIZZLES):
+        a, b = stored["a", a_major, swizzle], stored["b", b_major, swizzle]
+        layout = ["-major and ".join(dict.fromkeys((a_major, b_major))) + "-major", str(Swizzle(swizzle))]
+        for mistake in _mistakes(swizzle, a_major, can_transpose):
             # How a swizzle was meant to be is just what those mistakes leave open.
-            note = (
-                f" ({where})"
-                if mistake.code not in ("swizzle", "row-major-tile")
-                else f" ({tiling[2:]})" * bool(tiling)
-            )
-            found = either_or_both(mistake.code, f"{mistake.description}{note}.", *readers)
-            yield from found if a.major == b.major else found[:1]  # one operand alone has been tried
+            details = tiling if mistake.code in ("swizzle", "row-major-tile") else layout + tiling
+            text = f"{mistake.description} ({', '.join(details)})." if details else f"{mistake.description}."
+            read_a = readers.setdefault((a, mistake), a.reader(mistake, b if is_whole else None))
+            read_b = readers.setdefault((b, mistake), b.reader(mistake, None))
+            found = either_or_both(mistake.code, text, read_a, read_b)
+            yield from found if a_major == b_major else found[:1]  # one operand alone has been tried
 
 
 @dataclass(eq=False)
@@ -200,20 +224,17 @@ class _Stored:
 
     def reader(self, mistake: Mistake, following: _Stored | None) -> Reader:
         """Past the tile lies the `following` operand's, if one is given, and then zeros."""
-        cache: dict[bytes, Array] = {}
 
         def read(rows: Array) -> Array:
-            if rows.tobytes() not in cache:
-                image, slots = self._image(mistake), self._read_at(mistake, rows % self.rows) // self._size
-                elements = image[np.clip(slots, -1, len(image) - 1)]
-                codes = self._tiles[
-                    (rows // self.rows)[:, None, None], np.arange(self._tiles.shape[1])[:, None], elements[:, None]
-                ]
-                if following and (past := slots - (len(image) - 1)).max() >= 0:
-                    theirs = following._image(Mistake("", ""))
-                    codes[:, 0] |= following._tiles[0, 0, theirs[np.clip(past, -1, len(theirs) - 1)]]
-                cache[rows.tobytes()] = codes.reshape(len(rows), -1)[:, : self.codes.shape[1]]
-            return cache[rows.tobytes()]
+            image, slots = self._image(mistake), self._read_at(mistake, rows % self.rows) // self._size
+            elements = image[np.clip(slots, -1, len(image) - 1)]
+            k_tiles = np.arange(self._tiles.shape[1])[:, None]
+            codes = self._tiles[(rows // self.rows)[:, None, None], k_tiles, elements[:, None]]
+            past = slots - (len(image) - 1)
+            if following and past.max() >= 0:
+                theirs = following._image(Mistake("", ""))
+                codes[:, 0] |= following._tiles[0, 0, theirs[np.clip(past, -1, len(theirs) - 1)]]
+            return np.asarray(codes.reshape(len(rows), -1)[:, : self.codes.shape[1]])
 
         return read
 

@@ -1,11 +1,10 @@
-"""A wrong product, and the form of a hypothesis about it."""
+"""A wrong product, with all that is known about it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,55 +13,39 @@ from hwsim.numerics.arrays import Array, BitArray, as_bits
 from hwsim.numerics.conversion import convert
 from hwsim.numerics.floats import to_float64
 from hwsim.numerics.formats import F32, TF32, FloatFormat, Format
+from hwsim.testing.diagnosis.hypotheses import Misreading, blocks_of
+from hwsim.testing.diagnosis.units import Units
 
+BLOCK = 8
+"""Every unit's tiles are made of blocks of 8 x 8 outputs, so a mistake in one warp or tile spoils whole ones."""
 
-class Cause(NamedTuple):
-    """`code` is stable. A `harmless` cause is a legitimate way to compute the product."""
-
-    code: str
-    description: str
-    harmless: bool = False
-
-    def __str__(self) -> str:
-        return f"[{self.code}] {self.description}"
-
-
-Reader = Callable[[Array], Array]
-"""From indices of M, or of N, to the codes that the kernel multiplied for them, as [index, k]."""
-
-
-class Misreading(NamedTuple):
-    """The kernel multiplied other operands. None is an operand that it read rightly."""
-
-    cause: Cause
-    a: Reader | None = None
-    b: Reader | None = None
-
-
-class Variant(NamedTuple):
-    """The kernel added in another way. `run` takes A, B and C with any batch axes, and gives codes."""
-
-    cause: Cause
-    run: Callable[[Array, Array, Array], Array]
-
-
-class Prediction(NamedTuple):
-    cause: Cause
-    output: Array
+_SAMPLES = 8
+_FP8_SUM_BITS, _LEAST_SUM_BITS = 12, 20
 
 
 @dataclass(frozen=True)
 class Case:
-    """All are codes. `b` is stored as [n, k], so that both operands are read alike. `k_step` is one instruction's K."""
+    """All arrays hold codes. `b` is stored as [n, k], so that both operands are read alike."""
 
     a: Array
     b: Array
     c: Array
     actual: Array
     formats: tuple[Format, Format, Format]
+    """Of A, B and the accumulator."""
     output: Format
     options: dict[str, Any]
+    """Further keywords for `matmul`."""
     k_step: int
+    """One instruction's K."""
+    units: Units
+    tile: tuple[int, ...] | None = None
+    previous: Array | None = None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(m, n, k)."""
+        return len(self.a), len(self.b), self.a.shape[1]
 
     @cached_property
     def accumulated(self) -> Array:
@@ -73,22 +56,55 @@ class Case:
         return self.stored(self.accumulated)
 
     @cached_property
+    def wrong(self) -> Array:
+        return np.asarray(self.actual != self.expected)
+
+    @cached_property
+    def samples(self) -> tuple[Array, Array]:
+        """The rows and columns of a few wrong outputs, on which hypotheses are tried first. Numbers are preferred."""
+        numbers = self.wrong & np.isfinite(self.output_values(self.actual))
+        places = np.flatnonzero(numbers if numbers.any() else self.wrong)
+        chosen = np.random.default_rng(0).choice(places, min(_SAMPLES, len(places)), replace=False)
+        return np.divmod(chosen, len(self.b))
+
+    @cached_property
+    def spoiled(self) -> Array:
+        """Which outputs share a `BLOCK` with a wrong one."""
+        m, n = self.wrong.shape
+        blocks = blocks_of(np.pad(self.wrong, ((0, -m % BLOCK), (0, -n % BLOCK))), BLOCK, BLOCK).any(axis=(2, 3))
+        return np.asarray(blocks).repeat(BLOCK, axis=0).repeat(BLOCK, axis=1)[:m, :n]
+
+    @cached_property
     def excess(self) -> Array:
         """By how much each output is too large."""
-        actual, expected = (to_float64(BitArray(x, self.output)) for x in (self.actual, self.expected))
-        return np.asarray(actual - expected)
+        return np.asarray(self.output_values(self.actual) - self.output_values(self.expected))
 
     @cached_property
     def slack(self) -> Array:
         """How far any reasonable rounding could move each output."""
-        bits = min(getattr(format, "fraction_bits", 64) for format in (self.formats[2], self.output))
-        bits = min(bits, {"tf32": 10, "e4m3": 12, "e5m2": 12}.get(self.formats[0].name, 20))
-        sizes = np.abs(self.values(self.a, 0)) @ np.abs(self.values(self.b, 1)).T + np.abs(self.values(self.c, 2))
-        return np.asarray(sizes * 2.0 ** (2 - bits) * isinstance(self.output, FloatFormat))
+        inputs, _, accumulator = self.formats
+        if not (isinstance(accumulator, FloatFormat) and isinstance(self.output, FloatFormat)):
+            return np.zeros(self.c.shape)
+        sum_bits = min(accumulator.fraction_bits, _FP8_SUM_BITS if inputs.bits <= 8 else _LEAST_SUM_BITS)
+        term_bits = min(sum_bits, TF32.fraction_bits) if inputs is TF32 else sum_bits
+        terms = np.abs(self.values(self.a, 0)) @ np.abs(self.values(self.b, 1)).T + np.abs(self.values(self.c, 2))
+        # Each term may lose its low bits, each instruction may round the total, and so may the final conversion.
+        total_error = self.shape[2] / self.k_step * 2.0**-sum_bits + 2.0 ** (1 - self.output.fraction_bits)
+        return np.asarray(terms * 2.0 ** (2 - term_bits) + np.abs(self.output_values(self.expected)) * total_error)
+
+    @cached_property
+    def far(self) -> Array:
+        """Which outputs are wrong by more than rounding."""
+        return np.asarray(self.wrong & ~(np.abs(self.excess) <= self.slack))
 
     def values(self, codes: Array, operand: int) -> Array:
         """Of A, B or C as float64. tf32 counts with all of its bits."""
-        return to_float64(BitArray(codes, F32 if self.formats[operand] is TF32 else self.formats[operand]))
+        if self.formats[operand] in (F32, TF32):
+            return codes.view(np.float32).astype(np.float64)
+        return to_float64(BitArray(codes, self.formats[operand]))
+
+    def output_values(self, codes: Array) -> Array:
+        return to_float64(BitArray(codes, self.output))
 
     def accumulate(self, a: Array, b: Array, c: Array, **changes: Any) -> Array:
         keywords = {"dtype": self.formats[:2], **self.options, **changes}
@@ -104,25 +120,13 @@ class Case:
         return self.stored(self.accumulate(a, b, c, **changes))
 
     def operands(self, hypothesis: Misreading, rows: Array, cols: Array) -> tuple[Array, Array]:
-        return hypothesis.a(rows) if hypothesis.a else self.a[rows], hypothesis.b(cols) if hypothesis.b else self.b[
-            cols
-        ]
+        """What the kernel multiplied for these rows and columns of the output, each as [index, k]."""
+        left = hypothesis.a(rows) if hypothesis.a else self.a[rows]
+        right = hypothesis.b(cols) if hypothesis.b else self.b[cols]
+        return left, right
 
 
-def either_or_both(code: str, description: str, a: Reader | None, b: Reader | None) -> list[Misreading]:
-    """One mistake, made for both operands or for one. `description` has {} for their names."""
-    choices = (("A and B", a, b, a and b), ("A", a, None, a), ("B", None, b, b))
-    return [Misreading(Cause(code, description.format(names)), x, y) for names, x, y, possible in choices if possible]
-
-
-def rows_of(matrix: Array) -> Reader:
-    return lambda indices: np.asarray(matrix[indices])
-
-
-def blocks_of(matrix: Array, height: int, width: int) -> Array:
-    """A view, as [block row, block column, row, column]."""
-    return matrix.reshape(len(matrix) // height, height, -1, width).swapaxes(1, 2)
-
-
-def from_blocks(blocks: Array) -> Array:
-    return blocks.swapaxes(1, 2).reshape(blocks.shape[0] * blocks.shape[2], -1)
+def extent(marked: Array) -> str:
+    """The rows and columns between which the marked outputs lie."""
+    rows, cols = (np.flatnonzero(marked.any(axis=axis)) for axis in (1, 0))
+    return f"rows {rows[0]}-{rows[-1]}, columns {cols[0]}-{cols[-1]}"

@@ -1,83 +1,29 @@
-"""Mistakes in what a kernel's loops feed the unit: K blocks, transposes, VNNI packing and the first accumulator."""
+"""Mistakes in a kernel's loop over K, and in the accumulator that it starts from."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from hwsim.amx import vnni_pack, vnni_unpack
 from hwsim.numerics.arrays import Array, as_bits
 from hwsim.numerics.conversion import convert
-from hwsim.testing.diagnosis.case import (
-    Case,
-    Cause,
-    Misreading,
-    Prediction,
-    Reader,
-    blocks_of,
-    either_or_both,
-    from_blocks,
-    rows_of,
-)
+from hwsim.testing.diagnosis.case import Case
+from hwsim.testing.diagnosis.hypotheses import Cause, Misreading, Prediction, Reader, either_or_both, take_or_zero
 
 _MOST_BLOCKS = 8
+_WRONG_STEPS = {0: "never moves", 0.5: "moves half as far as it should", 2: "moves twice as far as it should"}
 
 
-def misreadings(case: Case, rows: Array, cols: Array) -> Iterator[Misreading]:
-    """The outputs at `rows` and `cols` are wrong."""
-    yield from _transposes(case)
-    yield from _vnni(case)
-    yield from _k_blocks(case, rows, cols)
+def _block_sizes(case: Case) -> list[int]:
+    """One instruction's K, and the larger steps that kernels take."""
+    return [case.k_step << i for i in range(5) if case.k_step << i < case.shape[2]]
 
 
-def _transposes(case: Case) -> Iterator[Misreading]:
-    a, b = case.a, case.b
-    read_by_columns = rows_of(a.reshape(a.shape[::-1]).T), rows_of(b.T.reshape(b.shape))
-    stored_by_columns = rows_of(a.T.reshape(a.shape)), rows_of(b.reshape(b.shape[::-1]).T)
-    yield from either_or_both("transposed", "The kernel reads the transpose of {}.", *read_by_columns)
-    yield from either_or_both("transposed", "The kernel is given the transpose of {}.", *stored_by_columns)
-    for side in (8, 16, 32, 64):
-        a_tiles, b_tiles = (
-            None if np.mod(x.shape, side).any() else rows_of(from_blocks(blocks_of(x, side, side).swapaxes(2, 3)))
-            for x in (a, b)
-        )
-        yield from either_or_both("transposed", f"Each {side} x {side} tile of {{}} is transposed.", a_tiles, b_tiles)
-
-
-def _vnni(case: Case) -> Iterator[Misreading]:
-    b, (n, k), group = case.b.T, case.b.shape, 4 // case.b.itemsize
-    if case.formats[1].bits not in (8, 16) or k % group:
-        return
-    place = f"B[k, n] belongs in row k // {group}, element {group} n + k % {group}. Use hwsim.amx.vnni_pack."
-    guesses = {"B is not VNNI-packed": vnni_unpack(b.reshape(k // group, -1))}
-    depth, width = min(k, 16 * group), min(n, 16)
-    if not (k % depth or n % width):
-        tiles = blocks_of(b, depth, width)
-        guesses["B's tiles are not VNNI-packed"] = from_blocks(
-            vnni_unpack(tiles.reshape(*tiles.shape[:2], depth // group, -1))
-        )
-    guesses["B is transposed, not VNNI-packed"] = vnni_unpack(b.T.reshape(k // group, -1))
-    at, element = np.divmod(np.arange(k), group)
-    guesses["B is not VNNI-packed, and is loaded with its own row stride"] = np.append(
-        b, np.zeros(k * n * group, b.dtype)
-    )[
-        (at // 16 * 16 * group + at % 16)[:, None] * n
-        + np.arange(n) // 16 * 16
-        + np.arange(n) % 16 * group
-        + element[:, None]
-    ]
-    other = 6 - group
-    if k % other == 0:
-        packed = b.reshape(k // other, other, n).swapaxes(1, 2).reshape(k // group, -1)
-        guesses[f"B is packed in groups of {other}"] = vnni_unpack(packed)
-    guesses["B is VNNI-packed twice"] = vnni_pack(b).reshape(k, n)
-    for text, read in guesses.items():
-        yield Misreading(Cause("not-vnni-packed", f"{text}: {place}"), b=rows_of(read.T))
-
-
-def _k_blocks(case: Case, rows: Array, cols: Array) -> Iterator[Misreading]:
-    k = case.a.shape[1]
+def k_blocks(case: Case) -> Iterator[Misreading]:
+    """A block of K is left out, added twice, stale, or added out of turn."""
+    (rows, cols), k = case.samples, case.shape[2]
     products = case.values(case.a[rows], 0) * case.values(case.b[cols], 1)
     excess = case.excess[rows, cols, None]
 
@@ -90,7 +36,7 @@ def _k_blocks(case: Case, rows: Array, cols: Array) -> Iterator[Misreading]:
         """Of many blocks, those whose change to the sampled outputs is nearest to what is seen."""
         return sorted(np.argsort(np.nansum(np.abs(changes - excess), axis=0))[:_MOST_BLOCKS].tolist())
 
-    for size in (case.k_step << i for i in range(5) if case.k_step << i < k):
+    for size in _block_sizes(case):
         count = -(-k // size)
         every = np.arange(count * size).reshape(count, size)
         every[every >= k] = -1
@@ -119,9 +65,9 @@ def _k_blocks(case: Case, rows: Array, cols: Array) -> Iterator[Misreading]:
         for i in likeliest(-done):
             text = f"Only k from {(i + 1) * size} on counts, as if scale-d were 0 there."
             yield Misreading(Cause("dropped-k-block", text), *taking(every[i + 1 :]))
-        for kept in range(1, size // case.k_step if size <= 8 * case.k_step else 0):
-            text = f"Of each {size} of K, only the first {kept * case.k_step} count."
-            yield Misreading(Cause("dropped-k-block", text), *taking(every[:, : kept * case.k_step]))
+        for kept in range(case.k_step, size if size <= 8 * case.k_step else 0, case.k_step):
+            text = f"Of each {size} of K, only the first {kept} count."
+            yield Misreading(Cause("dropped-k-block", text), *taking(every[:, :kept]))
         orders = {"backwards": every[::-1]} | {
             f"from k = {i * size} round": np.roll(every, -i, 0) for i in range(1, min(count, 17))
         }
@@ -131,27 +77,48 @@ def _k_blocks(case: Case, rows: Array, cols: Array) -> Iterator[Misreading]:
             )
 
 
-def stale_accumulators(case: Case, previous: Array | None) -> Iterator[Prediction]:
+def k_pointers(case: Case) -> Iterator[Misreading]:
+    """An operand's pointer takes the wrong step from one block of K to the next."""
+
+    def read(matrix: Array, ks: Array, indices: Array) -> Array:
+        return take_or_zero(matrix, indices[:, None], ks)
+
+    for size in _block_sizes(case):
+        block, within = np.divmod(np.arange(case.shape[2]), size)
+        for factor, how in _WRONG_STEPS.items():
+            ks = block * int(size * factor) + within
+            text = f"From one block of {size} of K to the next, the pointer of {{}} {how}."
+            yield from either_or_both("k-step", text, partial(read, case.a, ks), partial(read, case.b, ks))
+
+
+def stale_accumulators(case: Case) -> Iterator[Prediction]:
     def starting_from(text: str, c: Array) -> Prediction:
         return Prediction(Cause("stale-accumulator", text), case.multiply(case.a, case.b.T, c))
 
     fix = "Clear it, or pass scale-d 0 to the first instruction."
-    if previous is not None:
-        yield starting_from(f"The accumulator starts from the previous values. {fix}", previous)
-    yield starting_from(f"The accumulator still holds this same product, from a run before. {fix}", case.accumulated)
+    if case.previous is not None:
+        yield starting_from(f"The accumulator starts from the previous values. {fix}", case.previous)
+    yield starting_from(
+        f"The product counts twice, as if the accumulator still held it from a run before. {fix}", case.accumulated
+    )
     if case.c.any():
         yield starting_from("The accumulator starts from zero, and not from C.", np.zeros_like(case.c))
+    yield from _carried_between_tiles(case, fix)
     # The constant is fitted to the outputs, so a few of them would prove nothing.
-    if case.c.size >= 16 and np.isfinite(middle := np.median(case.excess)) and np.ptp(case.excess) < abs(middle) / 64:
+    excess = case.excess[case.spoiled]
+    middle = np.median(excess)
+    if excess.size >= 16 and np.isfinite(middle) and np.ptp(excess) < abs(middle) / 64:
         for start in dict.fromkeys([float(f"{middle:.3g}"), float(f"{middle:.5g}"), middle]):
             code = as_bits(convert(np.float64(start), case.formats[2]), "c").codes
-            yield starting_from(f"The accumulator starts from {start:g}. {fix}", np.full_like(case.c, code))
-    yield from _carried_between_tiles(case, fix)
+            yield starting_from(
+                f"Every output is {start:g} too large, as if the accumulator starts from {start:g}. {fix}",
+                np.full_like(case.c, code),
+            )
 
 
 def _carried_between_tiles(case: Case, fix: str) -> Iterator[Prediction]:
     """The first tile is right, so the first wrong row or column shows the tile's size."""
-    wrong = np.argwhere(case.actual != case.expected)
+    wrong = np.argwhere(case.wrong)
     for axis, name in enumerate(("rows", "columns")):
         size = int(wrong[:, axis].min()) // 8 * 8
         if size and case.c.shape[axis] % size == 0:

@@ -10,23 +10,23 @@ from typing import Any
 import numpy as np
 
 from hwsim.errors import HwsimError, either
-from hwsim.isa.chips import CHIPS
+from hwsim.isa.chips import GPUS
 from hwsim.isa.selection import UNITS, select
 from hwsim.numerics.arrays import Array, as_bits
 from hwsim.numerics.conversion import convert
 from hwsim.numerics.formats import BF16, F16, F32, TF32, FloatFormat, Format
-from hwsim.testing.diagnosis.case import Case, Cause, Variant
+from hwsim.testing.diagnosis.case import Case
+from hwsim.testing.diagnosis.hypotheses import Cause, Variant
+
+_SPLIT_TILES, _MOST_SLICES = (32, 64, 128), 32
 
 
-def variants(case: Case) -> Iterator[Variant]:
+def other_arithmetic(case: Case) -> Iterator[Variant]:
+    """Another chip or unit, or a rounding before or after it."""
     if not isinstance(case.formats[0], FloatFormat):
         return
-
-    def changed(code: str, text: str, **changes: Any) -> Variant:
-        return Variant(Cause(code, text, harmless=True), partial(case.multiply, **changes))
-
     by_rule: dict[object, list[tuple[str, str]]] = {}
-    for chip in CHIPS.values():
+    for chip in GPUS.values():
         for unit in UNITS:
             try:
                 by_rule.setdefault(select(chip, unit, *(x.name for x in case.formats)).rule, []).append(
@@ -37,8 +37,8 @@ def variants(case: Case) -> Iterator[Variant]:
     for users in by_rule.values():
         (arch, unit), chips = users[0], dict.fromkeys(chip for chip, _ in users)
         text = f"The products are added as {unit} adds them on {either(chips)}."
-        yield changed("other-architecture", text, arch=arch, unit=unit)
-    yield changed("other-architecture", "The products are added as AMX adds them.", arch="amx", unit=None)
+        yield _changed(case, "other-architecture", text, arch=arch, unit=unit)
+    yield _changed(case, "other-architecture", "The products are added as AMX adds them.", arch="amx", unit=None)
     if case.formats[0] is TF32:
         for mode, names in product(("rna", "rn"), ("A and B", "A", "B")):
             text = f"The kernel first rounds {names} to tf32 (.{mode}), where the tensor core alone would truncate."
@@ -47,18 +47,34 @@ def variants(case: Case) -> Iterator[Variant]:
         for narrow, mode in product((BF16, F16) if case.output is F32 else (case.output,), ("rn", "rz")):
             text = f"The output is rounded to {narrow} (.{mode})."
             yield Variant(Cause("output-rounded", text, harmless=True), partial(_narrowed, case, narrow, mode))
-    steps = -(-case.a.shape[1] // case.k_step)
-    for every in (case.k_step * count for count in (1, 2, 4, 8, 16, 32, 3, 6) if count <= steps):
-        text = f"Partial sums are promoted to an f32 total every {every} of K, as matmul's promote_every does."
-        yield changed("promotion", text, promote_every=every)
-    for slices in range(2, min(steps, 32) + 1):
-        yield changed(
-            "split-k",
-            f"K is split into {slices} slices, which are then summed, as matmul's split_k does.",
-            split_k=slices,
-        )
     text = "The sum is made in higher precision and rounded once, as a CPU reference would be."
     yield Variant(Cause("higher-precision", text, harmless=True), partial(_in_float64, case))
+
+
+def other_schedules(case: Case) -> Iterator[Variant]:
+    """The same unit, with partial sums that are added outside it."""
+    if not isinstance(case.formats[0], FloatFormat) or case.far[case.samples].all():
+        return
+    k = case.shape[2]
+    steps = -(-k // case.k_step)
+    for every in (case.k_step * count for count in (1, 2, 4, 8, 16, 32, 3, 6) if count <= steps):
+        text = f"Partial sums are promoted to an f32 total every {every} of K, as matmul's promote_every does."
+        yield _changed(case, "promotion", text, promote_every=every)
+    lengths = set()  # of a slice, which alone decides the bits
+    for tile in (case.k_step, *(size for size in _SPLIT_TILES if size % case.k_step == 0)):
+        tiles = -(-k // tile)
+        for slices in range(2, min(tiles, _MOST_SLICES) + 1):
+            length = -(-tiles // slices) * tile
+            if length not in lengths:
+                lengths.add(length)
+                options = {"split_k": slices} if tile == case.k_step else {"split_k": slices, "split_tile": tile}
+                spelled = ", ".join(f"{name}={value}" for name, value in options.items())
+                text = f"K is split into {slices} slices, which are then summed, as matmul does with {spelled}."
+                yield _changed(case, "split-k", text, **options)
+
+
+def _changed(case: Case, code: str, text: str, **changes: Any) -> Variant:
+    return Variant(Cause(code, text, harmless=True), partial(case.multiply, **changes))
 
 
 def _rounded_first(case: Case, mode: str, names: str, a: Array, b: Array, c: Array) -> Array:
