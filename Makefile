@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test exhaustive lint format peers bench evidence docs clean
+.PHONY: demo test exhaustive mutants lint format peers bench evidence docs clean
 
 demo: $(VENV)/.dev
 	$(BIN)/python examples/wgmma_gemm.py
@@ -12,6 +12,10 @@ test: $(VENV)/.dev
 
 exhaustive: $(VENV)/.dev
 	$(BIN)/python -m conformance.tricks
+
+mutants: $(VENV)/.dev
+	$(BIN)/python -m tests.ptx.oracle 10000
+	$(BIN)/python -m tests.ptx.mutants
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

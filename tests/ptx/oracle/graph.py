@@ -130,10 +130,11 @@ class Graph:
                 queue = state.queues[event.queue]
                 queue.groups.append((queue.accesses, queue.reads))
             case "wait_group":
-                groups = state.queues[event.queue].groups
-                if len(groups) > event.pending:
-                    accesses, reads = groups[-1 - event.pending]
-                    state.last = self._node(state.last, reads if event.reads_only else accesses)
+                for owner in _owners(event):
+                    groups = self._threads[owner].queues[event.queue].groups
+                    if len(groups) > event.pending:
+                        accesses, reads = groups[-1 - event.pending]
+                        state.last = self._node(state.last, reads if event.reads_only else accesses)
 
     def _access(self, index, event, state):
         granules = event.place.granules()
@@ -219,6 +220,13 @@ class Graph:
         """A wait observes every signal up to its phase, since operations on one mbarrier never race."""
         writes = self._extended(history.writes, _at_the_mbarrier(event), "sys", self._stub(index))
         self._phases[event.place][event.phase] = History(writes, history.releases)
+
+
+def _owners(wait):
+    """Whose queues a wait covers. A wgmma is the whole warpgroup's, and the first lane of each warp makes its reads."""
+    if wait.queue != "wgmma":
+        return [wait.thread]
+    return [wait.thread._replace(tid=wait.thread.tid // 128 * 128 + first) for first in range(0, 128, 32)]
 
 
 def _at_the_mbarrier(event):

@@ -1,0 +1,21 @@
+"""`python -m tests.ptx.mutants [KERNEL...]` prints the counts, and exits with 1 if a mutant is missed."""
+
+import sys
+from collections import Counter
+
+from tests.ptx.mutants.study import MISSED, Study
+from tests.ptx.test_compiled import KERNELS
+
+totals = Counter()
+for name in sys.argv[1:] or KERNELS:
+    counts = Counter()
+    for mutant, fate, news in Study(KERNELS[name].job).fates():
+        counts[fate] += 1
+        if fate == MISSED:
+            print(
+                f"{name}, line {mutant.line}: {mutant.original} -> {mutant.replacement} The twin finds {list(news)[:3]}"
+            )
+    print(f"{name}: {dict(counts)}", flush=True)
+    totals += counts
+print(f"{totals.total()} mutants: {dict(totals)}")
+sys.exit(1 if totals[MISSED] else 0)

@@ -1,0 +1,90 @@
+"""The fate of each mutant."""
+
+import re
+import warnings
+from collections import defaultdict
+from dataclasses import replace
+from functools import cached_property
+
+import hwsim
+from tests.ptx.mutants.changes import mutants_of
+from tests.ptx.mutants.tracing import pending_of, trace_of
+from tests.ptx.oracle.verdict import hazards
+
+ERROR, NOTE, NOT_RUN, REDUNDANT, MISSED = "an error", "a new note", "not run", "redundant, by the twin", "MISSED"
+
+
+class Study:
+    def __init__(self, job):
+        self.job = job
+
+    def fates(self):
+        """Each mutant, its fate, and what only the twin has found in it."""
+        notes = _notes(self.job)
+        for mutant in mutants_of(self.job.source):
+            changed = replace(self.job, source=mutant.source)
+            try:
+                fate = NOTE if _notes(changed) - notes else None
+            except (hwsim.Hazard, hwsim.Fault):
+                fate = ERROR
+            if fate is None and mutant.line not in self._trace.lines_run:
+                fate = NOT_RUN
+            news = set() if fate else twin_findings(trace_of(changed)) - self._twin_findings
+            yield mutant, fate or (MISSED if news else REDUNDANT), news
+
+    @cached_property
+    def _trace(self):
+        return trace_of(self.job)
+
+    @cached_property
+    def _twin_findings(self):
+        """Compilers leave some, which are hwsim's notes."""
+        return twin_findings(self._trace)
+
+
+def _notes(job):
+    with warnings.catch_warnings(record=True) as lints:
+        warnings.simplefilter("always")
+        notes = job.launch()[1].notes
+    return {(note.code, *re.findall(r"line \d+", str(note))) for note in notes} | {str(lint.message) for lint in lints}
+
+
+def twin_findings(trace):
+    """Each as its kind and two lines."""
+    findings = {finding for steps in trace.steps.values() for finding in _register_hazards(trace.source, steps)}
+    for events in _independent_parts(trace.events):
+        for kind, first, second in hazards(events):
+            findings.add((kind, events[first].label, None if second is None else events[second].label))
+    return findings
+
+
+def _independent_parts(events):
+    """The twin's time grows as the square, so leave out what only reads, and part clusters that cannot signal."""
+    written = {event.place.start >> 32 for event in events if event.place and event.kind != "read"}
+    kept = [event for event in events if not event.place or event.place.start >> 32 in written]
+    if any(event.place and event.place.cta is None and event.sem != "weak" for event in kept):
+        return [kept]
+    parts = defaultdict(list)
+    for event in kept:
+        parts[event.thread.cluster].append(event)
+    return parts.values()
+
+
+def _register_hazards(source, steps):
+    """The manual's rules for wgmma's registers, for one warpgroup. `groups` ends with the one that is still open."""
+    touched, has_fenced, groups = {}, False, [[]]
+    for step in steps:
+        for holder in (holder for group in groups for holder in group if set(holder.held) & set(step.touches)):
+            yield "register in flight", holder.line, step.line
+        touched |= dict.fromkeys(step.touches, step.line)
+        if step.held:
+            yield from (("no fence", touched[each], step.line) for each in step.held if each in touched)
+            if not has_fenced:
+                yield "no fence", None, step.line
+            groups[-1].append(step)
+        elif step.opcode.startswith("wgmma.fence"):
+            touched, has_fenced = {}, True
+        elif step.opcode.startswith("wgmma.commit_group"):
+            groups.append([])
+        elif step.opcode.startswith("wgmma.wait_group"):
+            groups = groups[-1 - pending_of(source, step) :]
