@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance import amx_vectors, mmasim_peer, vectors
+from conformance import amx_vectors, blackwell_vectors, mmasim_peer, vectors
 from hwsim import AssumedWarning, evidence
 from hwsim.conform import replay
 from hwsim.conform.probes import descriptors
@@ -52,6 +52,8 @@ def generate() -> str:
             *_documented(),
             *_others(),
         ):
+            claim(*found)
+        for found in blackwell_vectors.claims():
             claim(*found)
     for found in list(_shared_by_mma_and_wmma(best)):
         claim(*found)

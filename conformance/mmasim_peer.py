@@ -58,7 +58,7 @@ def comparisons() -> Iterator[tuple[Datapath, int]]:
 
 def _peer(form: Opcode, chip: Chip) -> Any:
     sim, types = simulators(), ".".join(form.types)
-    if form.rounding or form.types[0] == "s32":
+    if chip.number not in _ARCHES or form.rounding or form.types[0] == "s32":
         return None
     if form.unit == "tcgen05":
         kind = {"f16": "f16", "bf16": "f16", "tf32": "tf32"}.get(form.types[1], "f8f6f4")

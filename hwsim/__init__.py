@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         memory,
         numerics,
         ptx,
+        tcgen05,
         testing,
         tileir,
         viz,
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
     from hwsim.accumulate import BlockRule
     from hwsim.gemm import explain, matmul
     from hwsim.isa import Instruction, instruction
-    from hwsim.numerics import tricks
+    from hwsim.numerics import scales, tricks
     from hwsim.numerics.auditing import audit
     from hwsim.numerics.conversion import convert
     from hwsim.numerics.lanewise import alu
@@ -86,7 +87,9 @@ __all__ = [
     "numerics",
     "pack",
     "ptx",
+    "scales",
     "show",
+    "tcgen05",
     "testing",
     "tileir",
     "tricks",
@@ -107,6 +110,7 @@ _HOME_OF = {
     "instruction": "isa",
     "matmul": "gemm",
     "pack": "numerics.packing",
+    "scales": "numerics.scales",
     "show": "viz",
     "tricks": "numerics.tricks",
     "unpack": "numerics.packing",

@@ -100,7 +100,7 @@ def instruction(form, sm, pairs, c, dtypes):
     emins = [ml_dtypes.finfo(dtype).minexp for dtype in dtypes]
     if form.unit == "wmma" and dtypes[2] != d:
         return fma(chain(pairs, c, [-14, -14, -126], np.float32), 1.0, -0.0, d)
-    if form.unit == "mma" and type[0] == "e" and sm in (90, 100):
+    if form.unit == "mma" and type[0] == "e" and sm in (90, 100, 103):
         partial = 0.0
         for half in ((0, 1), (2, 3)):
             partial = chain([p for k, p in enumerate(pairs) if k % 4 in half], partial, [-14, -14, emins[2]], d, "f16")

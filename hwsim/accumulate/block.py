@@ -17,8 +17,9 @@ from hwsim.accumulate.rule import Engine, Rule
 from hwsim.accumulate.steps import Step, Trace, whole_term
 from hwsim.errors import InvalidInput, check_choice, check_int
 from hwsim.numerics.arrays import Array, BitArray
-from hwsim.numerics.floats import Rounding, compose, power_of_two, to_float64, with_specials
-from hwsim.numerics.formats import BF16, F16, F32, FloatFormat, Format, float_format_of, format_of
+from hwsim.numerics.floats import Rounding, compose, exponents_of, power_of_two, to_float64, with_specials
+from hwsim.numerics.formats import BF16, F16, F32, UE8M0, FloatFormat, Format, float_format_of, format_of
+from hwsim.numerics.scaled import ScaledFormat
 
 NO_FLOOR = -300
 """Below the exponent of any product."""
@@ -35,7 +36,7 @@ class BlockRule(Rule):
     A NaN, 0 * inf, or infinities of both signs give the GPU's NaN. Overflow gives infinity under every
     rounding, subnormals are kept, and a zero result is +0. Otherwise:
 
-    1. Products are exact. A product's exponent is the sum of its operands', without renormalising.
+    1. Products are exact. A product's exponent is the sum of its operands' and any scales', without renormalising.
     2. E is the largest exponent among the non-zero products and `c`, and at least `floor`.
     3. Every term is cut toward zero to a multiple of 2^(E - `fraction_bits`).
     4. The terms are added exactly, and rounded to `output`, or to `output_bits` fraction bits of it.
@@ -87,6 +88,8 @@ class BlockRule(Rule):
 
     def check_inputs(self, a: Format, b: Format) -> None:
         for format in (a, b):
+            if isinstance(format, ScaledFormat) and format.scale is UE8M0:
+                continue
             if not isinstance(format, FloatFormat) or format.fraction_bits > F16.fraction_bits:
                 raise InvalidInput(
                     f"A BlockRule cannot multiply {format}. Use f16, bf16, an fp8, fp6 or fp4 type, "
@@ -160,7 +163,10 @@ def _decode(bits: BitArray) -> _Decoded:
     value = np.ascontiguousarray(to_float64(bits))
     is_finite = np.isfinite(value)
     finite = value if is_finite.all() else np.where(is_finite, value, 0.0)
-    exponent = ((finite.view(np.int64) >> 52) & 0x7FF).astype(np.int16) - 1023
-    exponent = np.maximum(exponent, float_format_of(bits.format).emin)
+    if isinstance(bits.format, ScaledFormat):
+        exponent = exponents_of(bits).astype(np.int16)
+    else:
+        exponent = ((finite.view(np.int64) >> 52) & 0x7FF).astype(np.int16) - 1023
+        exponent = np.maximum(exponent, float_format_of(bits.format).emin)
     exponent[finite == 0] = _ZERO_EXPONENT
     return _Decoded(value, finite, exponent)

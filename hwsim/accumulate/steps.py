@@ -23,6 +23,8 @@ class Term:
     value: Exact
     kept: Exact
     exponent: int | None = None
+    products: int = 1
+    """More than one if it is the sum of a group from `k` on. `factors` are then the group's two scales."""
 
     @property
     def lost(self) -> Exact:

@@ -10,6 +10,7 @@ from hwsim.errors import InvalidInput
 from hwsim.gemm import tiling
 from hwsim.gemm.explanation import Explanation
 from hwsim.gemm.problem import Options, Problem, pose
+from hwsim.gemm.scaled import Scales
 from hwsim.isa import Instruction
 from hwsim.isa.chips import DEFAULT_ARCH
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits, operand_dtypes
@@ -28,6 +29,9 @@ def matmul(
     engine: str = "auto",
     threads: int | None = None,
     *,
+    scale_a: ArrayLike | None = None,
+    scale_b: ArrayLike | None = None,
+    kind: str | None = None,
     promote_every: int | None = None,
     split_k: int = 1,
     split_tile: int | None = None,
@@ -52,6 +56,10 @@ def matmul(
         acc: The accumulator's type. By default that of `c`, else f32, s32 or f64 to suit the inputs.
         engine: "auto", "numpy" or "numba". They give the same bits.
         threads: By default, one per available core. They never change a bit.
+        scale_a: Block scales, (m, k / block), in float8_e8m0fnu or, for ue4m3, float8_e4m3fn. The shape gives the
+            block's size, 32 or 16. See `hwsim.scales`.
+        scale_b: Those of B, (k / block, n).
+        kind: With scales: "mxf8f6f4", "mxf4" or "mxf4nvf4". By default, the one with the largest K for these types.
         promote_every: Restart the tensor core from zero after this much of K, and add each partial
             sum, to nearest even, to an f32 total that starts at `c`. The result is f32.
         split_k: Cut K into this many slices of ceil(tiles / split_k) tiles. The first
@@ -60,10 +68,12 @@ def matmul(
         satfinite: Clamp an integer sum after each instruction, where it would otherwise wrap.
         rule: An accumulation rule of your own, in place of `arch` and `unit`.
         k_step: For "amx": the K of each instruction, which changes the bits. By default a full tile's.
+            For fp4 with scales on sm_103: 64 in place of 96.
         emulate: "bf16x3", "bf16x6" or "3xtf32": multiply float32 operands as sums of narrower parts.
         progress: True for a bar on standard error, or a function of (done, total).
     """
-    options = Options(arch, unit, acc, promote_every, split_k, satfinite, rule, k_step, split_tile)
+    scales = Scales(scale_a, scale_b, kind)
+    options = Options(arch, unit, acc, promote_every, split_k, satfinite, rule, k_step, split_tile, scales)
 
     def run(problem: Problem) -> BitArray:
         return tiling.run(problem, engine, threads, progress)
@@ -71,6 +81,9 @@ def matmul(
     if emulate is None:
         problem = pose(a, b, c, dtype, options)
         return run(problem).to_numpy().reshape(problem.result_shape)
+
+    if scales.are_given:
+        raise InvalidInput("emulate splits float32 operands, which have no block scales. Use one or the other.")
 
     from hwsim.gemm.emulation import emulate_f32  # it loads the whole opcode table
 
@@ -87,6 +100,9 @@ def explain(
     dtype: TypeLike = None,
     acc: TypeLike = None,
     *,
+    scale_a: ArrayLike | None = None,
+    scale_b: ArrayLike | None = None,
+    kind: str | None = None,
     promote_every: int | None = None,
     split_k: int = 1,
     split_tile: int | None = None,
@@ -99,9 +115,9 @@ def explain(
     `a` is one row of A, `b` one column of B, and `c` one element. The rest is as for `matmul`. Print the
     result, or read its `steps`.
     """
-    problem = pose(
-        a, b, c, dtype, Options(arch, unit, acc, promote_every, split_k, satfinite, rule, k_step, split_tile)
-    )
+    scales = Scales(scale_a, scale_b, kind)
+    options = Options(arch, unit, acc, promote_every, split_k, satfinite, rule, k_step, split_tile, scales)
+    problem = pose(a, b, c, dtype, options)
     if problem.c.codes.size != 1:
         raise InvalidInput(
             f"explain follows one output, but these operands give shape {problem.result_shape}. "

@@ -16,6 +16,7 @@ from hwsim.isa.arithmetic import Datapath
 from hwsim.numerics.arrays import BitArray
 from hwsim.numerics.floats import compose, is_nan, rank, with_specials
 from hwsim.numerics.formats import F32, TF32, FloatFormat
+from hwsim.numerics.scaled import ScaledFormat
 
 _LOST_BITS_SHOWN = 12
 
@@ -55,6 +56,10 @@ class Explanation:
         lines = [f"{path.name}{level}"]
         if cut := sum(np.count_nonzero(x.codes & 0x1FFF) for x in (self.a, self.b) if x.format is TF32):
             lines.append(f"First, tf32 drops the low 13 bits of {cut} operands. The steps show what is left of them.")
+        if any(term.products > 1 for step in self.steps for term in step.terms):
+            lines.append("Each term is the exact sum of a group of products. Under a and b are the group's scales.")
+        elif isinstance(self.a.format, ScaledFormat):
+            lines.append("Under a and b, each element is multiplied by its scale already.")
         for number, step in enumerate(self.steps, 1):
             lines += ["", *_step_lines(number, step)]
         summary = [["result", _number(exact(self.d)), self.d.format.hex(self.bits)], ["exact", _number(self.exact), ""]]
@@ -75,11 +80,11 @@ def _step_lines(number: int, step: Step) -> list[str]:
     if step.exponent is not None:
         heading += f": align to 2^{step.exponent}, and keep {step.fraction_bits} fraction bits"
         columns += ["exp", "aligned: kept|lost", "lost"]
-    shown = [term for term in step.terms if term.k is None or term.value != 0]
+    shown = [term for term in step.terms if term.k is None or term.value != 0 or term.exponent is not None]
     rows = [columns, *(_term_row(term, step) for term in shown)]
     rows.append(["sum", "", "", _number(step.total), *(["", _aligned(step.total, step), ""] * (len(columns) > 4))])
     lines = _table(rows, "<>>>><>")
-    if zeros := len(step.terms) - len(shown):
+    if zeros := sum(term.products for term in step.terms) - sum(term.products for term in shown):
         lines.insert(-1, f"and {zeros} zero product{'s' * (zeros > 1)}")
     code = step.result.format.hex(int(step.result.codes))
     lines.append(f"{step.action}: {_number(exact(step.result))} = {code}")
@@ -90,7 +95,8 @@ def _term_row(term: Term, step: Step) -> list[str]:
     if term.k is None:
         row = ["c" if term is step.terms[0] else "part", "", "", _number(term.value)]
     else:
-        row = [f"k={term.k}", *(_number(exact(factor), 6) for factor in term.factors), _number(term.value)]
+        ks = f"{term.k}-{term.k + term.products - 1}" if term.products > 1 else term.k
+        row = [f"k={ks}", *(_number(exact(factor), 6) for factor in term.factors), _number(term.value)]
     if step.exponent is None:
         return row
     exponent = "" if term.exponent is None else str(term.exponent)

@@ -9,6 +9,8 @@ import numpy as np
 
 from hwsim.accumulate import Rule
 from hwsim.errors import InvalidInput, check_choice, check_int
+from hwsim.gemm import scaled
+from hwsim.gemm.scaled import Scales
 from hwsim.gemm.schedule import Schedule
 from hwsim.isa import Instruction, instruction
 from hwsim.isa.arithmetic import Datapath
@@ -18,6 +20,7 @@ from hwsim.isa.selection import UNITS, select
 from hwsim.numerics.arrays import ArrayLike, BitArray, as_bits, as_bits_of, batch_shape, exact_scalar, operand_dtypes
 from hwsim.numerics.floats import reformat
 from hwsim.numerics.formats import F32, F64, S32, FloatFormat, Format, TypeLike, format_of
+from hwsim.numerics.scaled import ScaledFormat
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Options(NamedTuple):
     rule: Rule | None
     k_step: int | None
     split_tile: int | None = None
+    scales: Scales = Scales()
 
 
 def pose(a: ArrayLike, b: ArrayLike, c: ArrayLike | None, dtype: TypeLike, options: Options) -> Problem:
@@ -55,11 +59,17 @@ def pose(a: ArrayLike, b: ArrayLike, c: ArrayLike | None, dtype: TypeLike, optio
         addend = BitArray(addend.codes, acc)
 
     wanted = acc or (addend.format if addend is not None else default_accumulator(left.format))
-    path = _datapath(options, left.format, right.format, wanted)
+    matrix_axes = _check_shapes(left, right)
+    if options.scales.are_given:
+        path = _scaled_datapath(options, left, right)
+        left, right = scaled.joined(options.scales, left, right, path)
+    else:
+        path = _datapath(options, left.format, right.format, wanted)
+        if isinstance(path.a, ScaledFormat):
+            raise InvalidInput(f"{path.name} has block scales. Pass scale_a and scale_b.")
+        left, right = as_bits_of(left, "a", path.a), as_bits_of(right, "b", path.b)
     if acc not in (None, path.d):
         raise InvalidInput(f"acc is {acc}, but {path.name} accumulates in {path.d}. Leave acc out.")
-    left, right = as_bits_of(left, "a", path.a), as_bits_of(right, "b", path.b)
-    matrix_axes = _check_shapes(left, right)
     left = left[None] if left.codes.ndim == 1 else left
     right = right[:, None] if right.codes.ndim == 1 else right
     (m, k), n = left.shape[-2:], right.shape[-1]
@@ -86,7 +96,9 @@ def _datapath(options: Options, a: Format, b: Format, acc: Format) -> Datapath:
             raise InvalidInput("AMX has one multiply for each type, and it wraps. Leave out unit, rule and satfinite.")
         return amx_datapath(a, b, options.k_step)
     if options.k_step is not None:
-        raise InvalidInput("k_step is for arch='amx'. On a GPU, pass the instruction with that K as unit.")
+        raise InvalidInput(
+            "k_step is for arch='amx', and for block scales. Otherwise, pass the instruction with that K as unit."
+        )
     unit, chip, satfinite = options.unit, gpu_of(options.arch), bool(options.satfinite)
     if options.rule is not None:
         return _own_datapath(options.rule, unit, satfinite, a, b)
@@ -96,6 +108,18 @@ def _datapath(options: Options, a: Format, b: Format, acc: Format) -> Datapath:
         return _given_datapath(unit, options.arch, satfinite)
     name = None if unit is None else check_choice("unit", unit, UNITS)
     return select(chip, name, a.name, b.name, acc.name, satfinite)
+
+
+def _scaled_datapath(options: Options, a: BitArray, b: BitArray) -> Datapath:
+    unit = options.unit
+    if options.rule is not None or isinstance(unit, Rule) or options.satfinite:
+        raise InvalidInput("With block scales, their kind decides the arithmetic. Leave out rule and satfinite.")
+    if isinstance(unit, Instruction) or (isinstance(unit, str) and "." in unit):
+        if options.scales.kind is not None or options.k_step is not None:
+            raise InvalidInput("An instruction has its own kind and K. Leave out kind and k_step.")
+        return _given_datapath(unit, options.arch, satfinite=False)
+    chip = "AMX" if is_amx(options.arch) else gpu_of(options.arch).name
+    return scaled.datapath_for(options.scales, a, b, chip, unit, options.k_step)
 
 
 def default_accumulator(inputs: Format) -> Format:

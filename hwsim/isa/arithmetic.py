@@ -10,13 +10,16 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from hwsim import evidence
-from hwsim.accumulate import BlockRule, FmaRule, IntegerRule, Rule
+from hwsim.accumulate import BlockRule, FmaRule, GroupRule, IntegerRule, Rule
 from hwsim.accumulate.emulated import Fp8ThroughF16, ScalarM8n8k4, ThroughF32
+from hwsim.accumulate.groups import GROUP
 from hwsim.errors import AssumedWarning, warn
 from hwsim.isa.chips import Chip
 from hwsim.isa.opcode import Opcode
+from hwsim.isa.scaling import SCALING_UNITS, Scaling
 from hwsim.numerics.floats import Rounding
-from hwsim.numerics.formats import FORMATS, Format
+from hwsim.numerics.formats import F32, FORMATS, Format
+from hwsim.numerics.scaled import SCALE_FORMATS, scaled_format
 
 
 class _Row(NamedTuple):
@@ -30,7 +33,8 @@ class _Row(NamedTuple):
     f32_bits: int | None = None
 
 
-_AMPERE, _HOPPER_ON = ("sm_80", "sm_86", "sm_89"), ("sm_90", "sm_100", "sm_120")
+_AMPERE, _HOPPER_ON = ("sm_80", "sm_86", "sm_89"), ("sm_90", "sm_100", "sm_103", "sm_120")
+_TCGEN05 = ("sm_100", "sm_103")
 _WARP, _EVERY_UNIT = ("mma", "wmma"), ("mma", "wmma", "wgmma", "tcgen05")
 
 # fmt: off
@@ -45,11 +49,11 @@ _ROWS = (
     _Row(_HOPPER_ON,  ("mma", "wgmma", "tcgen05"), ("tf32",),         8, 25,       -133, None),
     _Row(_HOPPER_ON,  ("wmma",),                   ("tf32",),         4, 25,       -133, None),
     _Row(("sm_90",),  ("wgmma",),                  ("fp8",),         32, 13,       -133,  -21, f32_bits=13),
-    _Row(("sm_100",), ("tcgen05",),                ("fp8", "fp6/4"), 32, 25,       -133,  -21),
+    _Row(_TCGEN05,    ("tcgen05",),                ("fp8", "fp6/4"), 32, 25,       -133,  -21),
     _Row(("sm_120",), ("mma",),                    ("fp8", "fp6/4"), 32, 25,       -133,  -21),
 )
 # fmt: on
-_FP8_THROUGH_F16 = ("sm_90", "sm_100")
+_FP8_THROUGH_F16 = ("sm_90", *_TCGEN05)
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,9 @@ def datapath_of(opcode: Opcode, chip: Chip) -> Datapath:
     """The arithmetic of a legal multiply. A sparse one is taken to add its K/2 products like a dense one."""
     a, b, c, d = opcode.operand_types
     k = opcode.k // 2 if opcode.sparse else opcode.k
+    if opcode.block_scale:
+        scaling = Scaling(opcode.kind.removeprefix("kind::"), (a, b), opcode.scale_type, k // opcode.scales, k)
+        return scaled_datapath(chip.name, scaling, FORMATS[a], FORMATS[b], sparse=bool(opcode.sparse))
     inputs = input_class(a, b)
     variant = ".sparse" if opcode.sparse else ""
     rule: Rule
@@ -101,6 +108,21 @@ def datapath_of(opcode: Opcode, chip: Chip) -> Datapath:
     name = f"{opcode.unit}{'.sp' * bool(opcode.sparse)} k{opcode.k} {a} x {b} -> {d} on {chip}"
     behaviour = f"arithmetic/{chip}/{opcode.unit}/{inputs}{variant}/{d}"
     return Datapath(name, k, FORMATS[a], FORMATS[b], FORMATS[c], rule, behaviour)
+
+
+def scaled_datapath(chip: str, scaling: Scaling, a: Format, b: Format, *, sparse: bool = False) -> Datapath:
+    """The arithmetic of a block-scaled kind. If it is sparse, the scaling counts the elements that A stores."""
+    unit, scale, k = SCALING_UNITS[chip], SCALE_FORMATS[scaling.scale], scaling.k
+    rule: Rule
+    if scaling.kind == "mxf8f6f4":
+        rule, inputs = _block_rule(chip, unit, "fp8", "f32", k), "mxf8f6f4"
+    else:
+        rule, inputs = GroupRule(k // GROUP), f"mxf4.{scaling.scale}.k{k}"
+    spelling = f"{unit}.sp {scaling.kind} k{2 * k}" if sparse else f"{unit} {scaling.kind} k{k}"
+    name = f"{spelling} {a} x {b}, {scaling.scale} block{scaling.block} -> f32 on {chip}"
+    behaviour = f"arithmetic/{chip}/{unit}/{inputs}{'.sparse' if sparse else ''}/f32"
+    formats = (scaled_format(element, scale, scaling.block) for element in (a, b))
+    return Datapath(name, k, next(formats), next(formats), F32, rule, behaviour)
 
 
 def input_class(a: str, b: str) -> str:

@@ -54,6 +54,7 @@ CHIPS = {
         Chip("sm_89", ("L4", "L40", "L40S", "RTX4090", "Ada"), Target(89)),
         Chip("sm_90", ("H100", "H200", "H800", "GH200", "Hopper"), Target(90, "a")),
         Chip("sm_100", ("B100", "B200", "GB200"), Target(100, "a")),
+        Chip("sm_103", ("B300", "GB300"), Target(103, "a")),
         Chip("sm_120", ("RTX5090",), Target(120, "a")),
     )
 }
@@ -111,7 +112,7 @@ def gpu_of(arch: str | Gpu) -> Gpu:
     if is_amx(arch):
         raise InvalidInput("AMX has no PTX instructions. Use hwsim.amx.TileUnit, or matmul(..., arch='amx').")
     if name == "blackwell":
-        raise InvalidInput("Blackwell is two different chips. Use 'sm_100' (B200) or 'sm_120' (RTX 5090).")
+        raise InvalidInput("Blackwell is several chips. Use 'sm_100' (B200), 'sm_103' (B300) or 'sm_120' (RTX 5090).")
     if name in _BY_ALIAS:
         return _BY_ALIAS[name]
     if name not in TARGETS:

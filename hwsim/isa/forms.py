@@ -1,4 +1,4 @@
-"""Every wgmma, mma and wmma form that the PTX manual (ISA 9.0) defines, and the targets that take it."""
+"""Every wgmma, mma and wmma form that the PTX manual (ISA 9.1) defines, and the targets that take it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 
 from hwsim.isa.chips import Target
 from hwsim.isa.opcode import Opcode
+from hwsim.isa.scaling import NARROW_FLOATS, SCALINGS
 
 Shape = tuple[int, int, int]
 _Options = tuple[Mapping[str, Any], ...]
@@ -54,7 +55,7 @@ def _m16n8(*ks: int, since: int) -> dict[Shape, int]:
 
 
 _FP8, _INT8, _INT4 = _any_pair("e4m3", "e5m2"), _any_pair("s8", "u8"), _any_pair("s4", "u4")
-F8F6F4 = _any_pair("e4m3", "e5m2", "e3m2", "e2m3", "e2m1")
+F8F6F4 = _any_pair(*NARROW_FLOATS)
 _F32, _F32_OR_F16, _S32, _F64 = _same("f32"), _same("f32", "f16"), _same("s32"), _same("f64")
 _ANY_ORDER = _any_pair("row", "col")
 _SATFINITE: _Options = {}, {"satfinite": "satfinite"}
@@ -106,6 +107,20 @@ _MMA = (
     _Family(_INT4, _S32, _m16n8(64, 128, since=80), _SPARSE_SATFINITE),
 )
 
+
+def _block_scaled_mma() -> Iterator[_Family]:
+    """Only mxf4nvf4 must say how many scales a row has."""
+    for kind, elements, scale, block, k in SCALINGS:
+        plain = {"kind": f"kind::{kind}", "block_scale": "block_scale", "scale_type": scale}
+        options: _Options = ({**plain, "scale_vec": f"scale_vec::{k // block}X"},)
+        if kind != "mxf4nvf4":
+            options += (plain,)
+        inputs, sparse = _any_pair(*elements), tuple({**_ORDERED, **option} for option in options)
+        sparse_targets = _SM_120_FAMILY if kind == "mxf8f6f4" else (Target(120, "a"), Target(121, "a"))
+        yield _Family(inputs, _F32, _m16n8(k, since=120), options, only=_SM_120_FAMILY)
+        yield _Family(inputs, _F32, _m16n8(2 * k, since=120), sparse, only=sparse_targets)
+
+
 _K16 = (16, 16, 16), (32, 8, 16), (8, 32, 16)
 _WMMA = (
     _Family(_same("f16"), _any_pair("f32", "f16"), dict.fromkeys(_K16, 70), orders=_ANY_ORDER),
@@ -125,7 +140,7 @@ def forms_of(unit: str) -> Mapping[Opcode, Needs]:
     if unit == "wgmma":
         return _expand("wgmma.mma_async", tuple(_wgmma()))
     if unit == "mma":
-        return _expand("mma", _MMA)
+        return _expand("mma", (*_MMA, *_block_scaled_mma()))
     forms = _expand("wmma.mma", _WMMA)
     for multiply, needs in sorted(forms.items(), key=lambda form: form[1].since):
         for transfer in _wmma_transfers(multiply):

@@ -19,11 +19,13 @@ from hwsim.isa.chips import DEFAULT_ARCH, Gpu, gpu_of
 from hwsim.isa.instruction_set import Behaviours, Form, InstructionSet
 from hwsim.isa.opcode import Opcode
 from hwsim.isa.operands import OPERANDS
+from hwsim.isa.scaling import read_scales, with_scales
 from hwsim.isa.vendors import instruction_set
 from hwsim.layout import Layout, Place, registers
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits_of, batch_shape, operand_dtypes
 from hwsim.numerics.formats import FORMATS, Format, TypeLike
 from hwsim.numerics.ptx_text import opcode_in
+from hwsim.numerics.scaled import ScaledFormat, scaled_format
 
 
 def instruction(opcode: str | Instruction, arch: str = DEFAULT_ARCH) -> Instruction:
@@ -175,15 +177,23 @@ class Instruction:
         c: ArrayLike | None = None,
         *,
         meta: ArrayLike | None = None,
+        scale_a: ArrayLike | None = None,
+        scale_b: ArrayLike | None = None,
         dtype: TypeLike = None,
         engine: str = "auto",
     ) -> Array:
         """Run the instruction on logical tiles, which may have leading batch axes. `c` defaults to zeros.
 
-        A sparse form takes the compressed A and its `meta`, as `compress` returns them.
+        A sparse form takes the compressed A and its `meta`, as `compress` returns them. A block-scaled one takes
+        `scale_a` and `scale_b` as `matmul` does; they default to ones.
         """
         a_dtype, b_dtype = operand_dtypes(dtype)
         tiles = self.read_tile("a", a, a_dtype), self.read_tile("b", b, b_dtype)
+        if scale_a is not None or scale_b is not None:
+            tiles = (
+                self.scaled("a", tiles[0], read_scales(scale_a, "a")),
+                self.scaled("b", tiles[1], read_scales(scale_b, "b")),
+            )
         addend = self.read_tile("c", 0 if c is None else c)
         return self.execute(*tiles, addend, self.read_metadata(meta), engine).to_numpy()
 
@@ -218,6 +228,16 @@ class Instruction:
             raise InvalidInput(f"{operand} has shape {tile.shape}, but {self.form.shape} takes {shape}. {fix}")
         return tile
 
+    def scaled(self, operand: str, tile: BitArray, scales: BitArray | None) -> BitArray:
+        """The tile of "a" or "b" with its block scales, or with ones."""
+        format = self.datapath.a if operand == "a" else self.datapath.b
+        if not isinstance(format, ScaledFormat):
+            raise InvalidInput(f"{self.opcode} has no block scales. Leave them out, or use a .block_scale form.")
+        if scales is None:
+            return format.unscaled(tile.codes)
+        block = 2 * format.block if self.sparse and operand == "b" else format.block
+        return with_scales(tile, scales, operand, scaled_format(format.element, format.scale, block))
+
     def read_registers(self, operand: str, words: ArrayLike) -> BitArray:
         """A user's registers as this operand's tile."""
         return registers.from_registers(words, self.layout(operand), self.format(operand), operand)
@@ -237,6 +257,8 @@ class Instruction:
         """The instruction itself, on checked tiles. Every other way to run it ends here."""
         a, b, c = self._set.as_read(self.form, a, b, c)
         path, batch = self.datapath, batch_shape(a=a, b=b, c=c)
+        if isinstance(path.a, ScaledFormat) and not isinstance(a.format, ScaledFormat):
+            a, b = self.scaled("a", a, None), self.scaled("b", b, None)
         chosen = engine_for(path.rule, engine, math.prod(batch) * self.m * self.n * path.k)
         columns = None if nibbles is None else sparsity.stored_columns(nibbles, a.format)
         path.warn_if_assumed()

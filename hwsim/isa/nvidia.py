@@ -17,7 +17,7 @@ from hwsim.numerics.ptx_text import opcode_in
 
 UNITS = ("tcgen05", "wgmma", "mma", "wmma")
 
-# Only tcgen05's arithmetic is modelled, so these stand for its kinds and are never parsed or printed.
+# A tcgen05 opcode names no shape or types, so these stand for its unscaled kinds, and are never parsed or printed.
 _TCGEN05 = tuple(
     Opcode("tcgen05.mma", k=k, types=(d, a, b))
     for k, inputs, accumulators in (
@@ -33,9 +33,11 @@ _TCGEN05 = tuple(
 
 
 def dense_forms(chip: Chip, unit: str) -> Iterator[Opcode]:
+    """Those without block scales. sm_103 has no integer tcgen05."""
     if unit == "tcgen05":
-        return iter(_TCGEN05 if chip.number == 100 else ())
-    return (form for form in legality.legal_forms(unit, chip.target) if form.multiplies and not form.sparse)
+        return (form for form in _TCGEN05 if chip.number == 100 or (chip.number == 103 and form.types[0] != "s32"))
+    forms = legality.legal_forms(unit, chip.target)
+    return (form for form in forms if form.multiplies and not form.sparse and not form.block_scale)
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,10 @@ _FIELD_OF = {
     **dict.fromkeys(("rn", "rz", "rm", "rp"), "rounding"),
     **dict.fromkeys(("and", "xor"), "bit_op"),
     **dict.fromkeys(("global", "shared", "shared::cta"), "space"),
-    **{name: name for name in ("sync", "aligned", "satfinite", "popc")},
-    "kind::f8f6f4": "kind",
+    **{name: name for name in ("sync", "aligned", "satfinite", "popc", "block_scale")},
+    **dict.fromkeys(("kind::f8f6f4", "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4"), "kind"),
+    **dict.fromkeys((f"scale_vec::{count}{x}" for count in (1, 2, 4) for x in "Xx"), "scale_vec"),
+    **dict.fromkeys(("ue8m0", "ue4m3"), "scale_type"),
 }
 _SHAPE = re.compile(r"m([1-9][0-9]{0,5})n([1-9][0-9]{0,5})k([1-9][0-9]{0,5})")
 
@@ -40,6 +42,9 @@ class Opcode(NamedTuple):
     space: str = ""
     sync: str = "sync"
     aligned: str = "aligned"
+    block_scale: str = ""
+    scale_vec: str = ""
+    scale_type: str = ""
 
     @property
     def unit(self) -> str:
@@ -53,6 +58,18 @@ class Opcode(NamedTuple):
     @property
     def shape(self) -> str:
         return f"m{self.m}n{self.n}k{self.k}"
+
+    @property
+    def scales(self) -> int:
+        """How many block scales each row of A and column of B has."""
+        if self.scale_vec:
+            return int(self.scale_vec[-2])
+        return {"kind::mxf8f6f4": 1, "kind::mxf4": 2}.get(self.kind, 0)
+
+    @property
+    def least_bits(self) -> int:
+        """The room that an element takes in a register at least. The f8f6f4 kinds give fp6 and fp4 a byte each."""
+        return 8 if self.kind.endswith("f8f6f4") else 1
 
     @property
     def operand_types(self) -> tuple[str, str, str, str]:
@@ -70,16 +87,16 @@ class Opcode(NamedTuple):
             parts = *parts, *self.types, self.satfinite
         else:
             parts = *start, self.sync, self.aligned, self.shape, *self.orders, self.kind, self.satfinite
-            parts = *parts, *self.types, *bit_op, self.rounding
+            parts = *parts, self.block_scale, self.scale_vec, *self.types, self.scale_type, *bit_op, self.rounding
         return ".".join(filter(None, parts))
 
 
 def parse(text: str) -> tuple[Opcode, list[str]]:
     """The opcode, and the qualifiers that have no place in it. Like ptxas, this takes any order."""
-    if text.startswith("tcgen05.") or ".block_scale" in text:
+    if text.startswith("tcgen05."):
         raise Unsupported(
-            f"{text}: tcgen05 opcodes and block scales are not modelled. "
-            "For tcgen05's arithmetic without scales, use hwsim.matmul(..., arch='sm_100')."
+            f"{text[:200]}: a tcgen05 opcode has no shape or types of its own, so it makes no Instruction. "
+            "Use hwsim.tcgen05, or for its arithmetic hwsim.matmul(..., arch='sm_100')."
         )
     mnemonic = next((name for name in MNEMONICS if f"{text}.".startswith(f"{name}.")), None)
     if mnemonic is None:
@@ -96,14 +113,14 @@ def parse(text: str) -> tuple[Opcode, list[str]]:
     strays = []
     for word in text.removeprefix(mnemonic).split(".")[1:]:
         shape, field = _SHAPE.fullmatch(word), _FIELD_OF.get(word)
-        if word in FORMATS:
+        if word in FORMATS and not field:
             fields["types"] += (word,)
         elif word in ("row", "col"):
             fields["orders"] += (word,)
         elif shape and "m" not in fields:
             fields.update(zip("mnk", map(int, shape.groups()), strict=True))
         elif field and not fields.get(field):
-            fields[field] = word
+            fields[field] = f"{word[:-1]}X" if field == "scale_vec" else word  # the one capital in any opcode
         else:
             strays.append(f".{word[:40]} is {'one qualifier too many' if shape or field else 'not a qualifier'}")
     return Opcode(mnemonic, **fields), strays

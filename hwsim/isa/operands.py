@@ -30,8 +30,7 @@ def _unnamed_layout(opcode: Opcode, chip: Chip, operand: str) -> Layout:
     if operand == "meta":
         return fragments.sparse_metadata(FORMATS[types["a"]].bits)
 
-    # With .kind::f8f6f4, fp6 and fp4 elements take a byte each.
-    bits = max(FORMATS[types[operand]].bits, 8 if opcode.kind else 1)
+    bits = max(FORMATS[types[operand]].bits, opcode.least_bits)
     order = opcode.orders["ab".index(operand)] if opcode.orders and operand in ("a", "b") else "row"
     if opcode.unit == "wmma":
         return wmma_layout((opcode.m, opcode.n, opcode.k), chip, operand, types[operand], order)
@@ -73,7 +72,7 @@ def layout_behaviour(opcode: Opcode, chip: Chip) -> str:
         return f"layouts/wgmma{sparse}/{bits}-bit"
     if opcode.unit == "wmma":
         return f"layouts/wmma/{'sm_70' if chip.number == 70 else 'sm_75+'}/{opcode.shape}"
-    return f"layouts/mma{sparse}/{opcode.shape}/{8 if opcode.kind else bits}-bit"
+    return f"layouts/mma{sparse}/{opcode.shape}/{max(bits, opcode.least_bits)}-bit"
 
 
 def addressing_behaviour(opcode: Opcode) -> str:

@@ -9,7 +9,10 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from hwsim.layout.threadmap import Layout, Mode
+from hwsim.numerics.arrays import Array
 
 _WMMA_F16_VALUES = 16
 
@@ -56,6 +59,17 @@ def matrix_transfer(count: int, transposed: bool) -> Layout:
     return Layout((8 * count, 8), one.thread_modes, (*one.value_modes, Mode(count, row=8)), 16)
 
 
+@cache
+def byte_transfer(shape: str, count: int) -> Layout:
+    """The same for 8-bit elements: ldmatrix's m8n16 and m16n16, and stmatrix's m16n8. The last two transpose."""
+    rows, threads, values = {
+        "m8n16": (8, (Mode(4, col=4), Mode(8, row=1)), (Mode(4, col=1),)),
+        "m16n16": (16, (Mode(4, row=4), Mode(8, col=1)), (Mode(4, row=1), Mode(2, col=8))),
+        "m16n8": (8, (Mode(4, row=2), Mode(8, col=1)), (Mode(2, row=1), Mode(2, col=8))),
+    }[shape]
+    return Layout((rows * count, 16), threads, (*values, Mode(count, row=rows)), 8)
+
+
 def sparse_metadata(element_bits: int) -> Layout:
     """wgmma's `sp-meta`: which (row, chunk) each 4-bit field describes.
 
@@ -65,6 +79,14 @@ def sparse_metadata(element_bits: int) -> Layout:
     if element_bits == 8:
         return Layout((64, 16), (Mode(2, row=8), Mode(2, col=8), *rows), (Mode(8, col=1),), 4)
     return Layout((64, 8), (Mode(2, col=4), Mode(2), *rows), (Mode(4, col=1), Mode(2, row=8)), 4)
+
+
+def scale_threads(operand: str, thread_id: Array | int) -> Array:
+    """For each row of "a" or column of "b", the thread whose register has its block scales in sm_120's mma."""
+    if operand == "b":
+        return np.asarray(4 * np.arange(8) + thread_id)
+    half, row = np.divmod(np.arange(16), 8)
+    return np.asarray(4 * row + 2 * thread_id + half)
 
 
 def m8n8k4_fragment(operand: str, order: str, bits: int) -> Layout:

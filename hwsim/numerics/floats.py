@@ -12,6 +12,7 @@ import numpy as np
 
 from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.formats import F64, UE8M0, FloatFormat, Format, IntFormat, float_format_of
+from hwsim.numerics.scaled import UE8M0_BIAS, ScaledFormat
 
 Rounding = Literal["rn", "rna", "rz", "rm", "rp"]
 """To nearest with ties to even or away from zero, toward zero, down, or up."""
@@ -146,6 +147,16 @@ def to_float64(bits: BitArray) -> Array:
     return _decode(bits.codes, bits.format)
 
 
+def exponents_of(bits: BitArray) -> Array:
+    """What a tensor core aligns by: the exponent field, without renormalising, plus that of a block scale."""
+    if isinstance(bits.format, ScaledFormat):
+        elements, scales = bits.format.parts(bits.codes)
+        return np.asarray(exponents_of(elements) + exponents_of(scales))
+    if bits.format is UE8M0:
+        return bits.codes.astype(np.int64) - UE8M0_BIAS
+    return split(bits.codes, float_format_of(bits.format)).exponent
+
+
 def describe(code: int, format: Format) -> str:
     """A code in hexadecimal, with its value."""
     return f"{format.hex(code)} ({to_float64(BitArray(np.array(code, format.code_dtype), format)):.9g})"
@@ -181,8 +192,12 @@ def _value_table(format: Format) -> Array:
 
 
 def _decode(codes: Array, format: Format) -> Array:
+    if isinstance(format, ScaledFormat):
+        elements, scales = format.parts(codes)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(to_float64(elements) * to_float64(scales))
     if format is UE8M0:
-        return np.where(codes == 0xFF, np.nan, power_of_two(codes.astype(np.int64) - 127))
+        return np.where(codes == 0xFF, np.nan, power_of_two(codes.astype(np.int64) - UE8M0_BIAS))
     if not isinstance(format, FloatFormat):
         return to_integers(BitArray(codes, format)).astype(np.float64)
     fields = split(codes, format)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from hwsim.errors import Hazard, check_choice, check_int
@@ -29,6 +31,7 @@ class MBarrier:
         self.name = self._counts.name = name
         self.ordering, self.agent = ordering, ordering.add_agent(findings)
         self.released = np.zeros(self.agent + 1, np.int64)
+        self._on_waits: list[tuple[int, Callable[[], None]]] = []  # each with the phase that must end first
 
     @property
     def expected(self) -> int:
@@ -56,11 +59,17 @@ class MBarrier:
         self.update(None, check_int("count", count, 1, MAX_COUNT), check_int("expect_tx", expect_tx, 0, MAX_COUNT))
         return phase
 
+    def arrive_after(self, learn: Callable[[], None]) -> None:
+        """An asynchronous arrival. A wait that sees this phase complete calls `learn`."""
+        self._on_waits.append((self.arrive(), learn))
+
     def test_wait(self, parity: int) -> bool:
         """Whether the phase of this parity is complete. Parity 1 is, on a fresh barrier."""
         complete = self.phase % 2 != check_choice("parity", parity, (0, 1))
         if complete:
             self.ordering.learn(self.agent, int(self.released[self.agent]))
+            while self._on_waits and self._on_waits[0][0] < self.phase:
+                self._on_waits.pop(0)[1]()
         return bool(complete)
 
     def wait(self, parity: int) -> None:

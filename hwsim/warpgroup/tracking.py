@@ -22,14 +22,18 @@ from hwsim.numerics.arrays import Array
 ONLY = np.zeros(1, np.int64)
 """The index of the one thread, or of the one queue or barrier in its table."""
 THE_PROGRAM = 0
+_IN_ORDER = "tcgen05", "tcgen05.st"
 
 
 class Tracker:
-    def __init__(self, size: int) -> None:
+    """`findings` gets the hazards between the program's own accesses. By default, they are raised."""
+
+    def __init__(self, size: int, findings: Findings | None = None, *, reports_unwritten: bool = True) -> None:
+        self._reports_unwritten = reports_unwritten
         self.history = History()
         self._clocks = Clocks(self.history, [Role.THREAD], [View.ORDERED, View.SHARED_FENCED])
         self._shadow = Shadow(size, self.history, Scope.CTA)
-        self._findings = {THE_PROGRAM: Findings("error")}
+        self._findings = {THE_PROGRAM: findings or Findings("error")}
 
     def add_agent(self, findings: Findings) -> int:
         """A queue or an mbarrier. Hazards that concern it go to `findings`."""
@@ -49,15 +53,17 @@ class Tracker:
         """Report what an access conflicts with. It counts as made only after `record`."""
         if not addresses.size:
             return None
-        author = agent | (ASYNC_PROXY if kind.queue in ("wgmma", "bulk", "mbarrier") else 0)
+        author = agent | (ASYNC_PROXY if kind.queue in ("wgmma", "bulk", "mbarrier", "tcgen05") else 0)
         span, program = (int(addresses.min()), int(addresses.max()) + width), np.zeros_like(addresses)
         access = Access(kind, self.history.tick(kind), addresses, width, span, program, program + author)
         inspection = self._shadow.inspect(access, self._clocks)
         for conflicts in inspection.conflicts:
+            if kind.queue in _IN_ORDER:
+                conflicts = conflicts.where(conflicts.stamps & AGENT_MASK != agent)
             self._report(access, conflicts, agent)
-        if inspection.unwritten is not None and kind.queue:
+        if inspection.unwritten is not None and kind.queue and self._reports_unwritten:
             entry, byte = np.argwhere(inspection.unwritten)[0]
-            message = f"{_describe(kind, addresses[entry] + byte)}, which nothing has written. Check the addresses."
+            message = f"{self._story(kind, addresses[entry] + byte)}, which nothing has written. Check the addresses."
             self._findings[agent].report("unwritten-memory", message, kind.place)
         return inspection
 
@@ -69,6 +75,12 @@ class Tracker:
     def perform(self, kind: Kind, addresses: Array, width: int, agent: int = THE_PROGRAM) -> None:
         self.record(self.check(kind, addresses, width, agent))
 
+    def describe(self, address: int) -> str:
+        return f"shared memory at {address:#x}"
+
+    def _story(self, kind: Kind, address: int) -> str:
+        return f"{kind.place} {'writes' if kind.writes else 'reads'} {self.describe(address)}"
+
     def _report(self, access: Access, conflicts: Conflicts, agent: int) -> None:
         later = access.kind
         is_ordered = self._clocks.knows(access, conflicts.entry, conflicts.stamps, View.ORDERED, local=True)
@@ -78,7 +90,7 @@ class Tracker:
                 earlier = self.history.kind_of(stamp)
                 code, cause = words(earlier, later)
                 findings = self._findings[agent if words is wording.unfenced else stamp & AGENT_MASK]
-                message = f"{_describe(later, address)}, which {earlier.place} {cause}."
+                message = f"{self._story(later, address)}, which {earlier.place} {cause}."
                 findings.report(code, message, later.place, earlier.place)
 
 
@@ -116,7 +128,3 @@ def pieces(start: int, size: int) -> tuple[Array, int]:
     """A range of bytes as aligned accesses, and their width."""
     width = math.gcd(start, size, CHUNK)
     return np.arange(start, start + size, width), width
-
-
-def _describe(kind: Kind, address: int) -> str:
-    return f"{kind.place} {'writes' if kind.writes else 'reads'} shared memory at {address:#x}"

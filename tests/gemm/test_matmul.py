@@ -162,7 +162,7 @@ def test_torch_and_jax_arrays(name):
         ({"dtype": "f16"}, InvalidInput, "never converts"),
         ({"dtype": ("bf16",) * 3}, InvalidInput, "pair"),
         ({"arch": "h10"}, InvalidInput, "Did you mean 'h100'"),
-        ({"arch": "sm_103"}, Unsupported, "sm_103"),
+        ({"arch": "sm_110"}, Unsupported, "sm_110"),
         ({"arch": "sm_75"}, IllegalInstruction, "arch='sm_80'"),
         ({"arch": "sm_80", "unit": "wgmma"}, IllegalInstruction, "unit='mma' or 'wmma'"),
         ({"unit": "gmma"}, InvalidInput, "'wgmma'"),

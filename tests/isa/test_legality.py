@@ -53,6 +53,7 @@ def statement(form):
     operands = [registers("d"), registers("a")]
     operands += ["b64_0"] if form.unit == "wgmma" else [registers("b"), registers("c")]
     operands += ["c32_0", "0"] * bool(form.sparse)
+    operands += ["c32_1", "{0, 0}", "c32_2", "{0, 0}"] * bool(form.block_scale)
     if form.unit == "wgmma":
         operands += ["1"] + ["1", "1"] * (form.types[0] != "s32") + ["0"] * (FORMATS[form.types[1]].bits == 16)
     return f"{form} {','.join(operands)};"
@@ -64,6 +65,7 @@ def statement(form):
 )
 def test_ptxas_takes_just_the_legal_forms(ptxas, target, tmp_path):
     forms = [form for unit in ("wgmma", "mma", "wmma") for form in forms_of(unit) if form.multiplies]
+    forms = [form for form in forms if (form.scale_vec, form.scale_type) != ("scale_vec::4X", "ue8m0")]  # ISA 9.1
     declarations = "".join(f".reg .b{bits} {operand}{bits}_<128>;" for operand in "abcd" for bits in (32, 64))
     lines = [
         ".version 9.0",

@@ -97,7 +97,7 @@ def test_errors(body, error, message):
 def test_all_that_is_unsupported_is_reported_at_once():
     lines = [
         "alloca.u64 u, 8;",
-        "tcgen05.fence::after_thread_sync;",
+        "stacksave.u64 u;",
         "mov.u32 x, %gridid;",
         "cvt.rn.pzo.f16.f32 h, t;",
     ]

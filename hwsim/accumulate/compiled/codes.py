@@ -14,6 +14,7 @@ import numpy as np
 from hwsim.accumulate.compiled.jit import helper
 from hwsim.accumulate.compiled.simd import Vector, leading_zeros, magnitude, maximum, minimum, reinterpret, select
 from hwsim.numerics.formats import Format, float_format_of
+from hwsim.numerics.scaled import SCALE_SHIFT, UE8M0_BIAS, ScaledFormat
 
 RZ, RN, RM, RP = range(4)
 ROUNDINGS = {"rz": RZ, "rn": RN, "rm": RM, "rp": RP}
@@ -30,10 +31,15 @@ class Code(NamedTuple):
     emin: int
     largest: int
     infinity: int
+    scale_mask: int = 0
+    """0xFF if a ue8m0 scale lies above the element. `emin` is then that with the least scale."""
 
 
 @cache
 def code_of(type: Format) -> Code:
+    if isinstance(type, ScaledFormat):
+        element = code_of(type.element)
+        return element._replace(emin=element.emin - UE8M0_BIAS, scale_mask=0xFF)
     format = float_format_of(type)
     largest = format.max_code >> format.padding_bits
     infinity = largest + 1 if format.specials == "ieee" else -1
@@ -46,7 +52,11 @@ def split(codes: Vector, code: Code) -> tuple[Vector, Vector, Vector, Vector]:
     negative = (codes << (31 - code.sign_shift)) < 0
     size = (codes & ((1 << code.sign_shift) - 1)) >> code.padding_bits
     above_emin = maximum(size >> code.fraction_bits, 1) - 1
-    return negative, size, size - (above_emin << code.fraction_bits), above_emin + code.emin
+    significand, exponent = size - (above_emin << code.fraction_bits), above_emin + code.emin
+    if code.scale_mask:
+        scale = codes >> SCALE_SHIFT & code.scale_mask
+        return negative, select(scale == 0xFF, nan_code(code) + 1, size), significand, exponent + scale
+    return negative, size, significand, exponent
 
 
 @helper

@@ -139,6 +139,10 @@ maximum = _extreme(">")
 minimum = _extreme("<")
 minimum_unsigned = _binary(lambda builder, vector, x, y: _call_llvm(builder, "umin", vector, x, y))
 magnitude = _unary(lambda builder, vector, x: _call_llvm(builder, "abs", vector, x, cgutils.false_bit))
+truncate = _unary(lambda builder, vector, x: _call_llvm(builder, "trunc", vector, x))
+_fused_if_quicker = _lane_wise(lambda builder, vector, x, y, z: _call_llvm(builder, "fmuladd", vector, x, y, z))
+multiply_add = intrinsic(lambda typer, x, y, z: (x(x, y, z), _fused_if_quicker))
+"""`x * y + z`, for sums that are exact: the host may round once or twice."""
 
 
 def _leading_zeros(builder: Any, vector: VectorType, x: Any) -> Any:

@@ -41,8 +41,10 @@ def probes(chip: Chip) -> Iterator[Probe]:
 
 @cache
 def dense_opcodes(arch: str) -> list[str]:
-    """wgmma only with N = 32, and on sm_70 wmma only where its layouts are known."""
-    wanted = (x for x in opcodes(arch) if ".sp" not in x and ("wgmma" not in x or "m64n32k" in x))
+    """Without block scales. wgmma only with N = 32, and on sm_70 wmma only where its layouts are known."""
+    wanted = (
+        x for x in opcodes(arch) if ".sp" not in x and ".block_scale" not in x and ("wgmma" not in x or "m64n32k" in x)
+    )
     return [x for x in wanted if arch != "sm_70" or "wmma" not in x or "m16n16k16" in x]
 
 

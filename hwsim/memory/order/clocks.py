@@ -34,6 +34,8 @@ class Role(IntEnum):
     CP_ASYNC = 2
     BULK_READ = 3
     BULK_WRITE = 4
+    TENSOR = 5
+    """Its queue of tcgen05 operations."""
 
 
 @dataclass

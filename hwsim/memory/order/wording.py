@@ -6,6 +6,9 @@ from hwsim.memory.order.stamps import Kind, View
 
 _WAITS = {
     "wgmma": "Commit it, and cover it with wgmma.wait_group",
+    "tcgen05": "Put tcgen05.commit after it, and wait for that mbarrier",
+    "tcgen05.ld": "Put tcgen05.wait::ld after it",
+    "tcgen05.st": "Put tcgen05.wait::st after it",
     "cp.async": "Commit it, and cover it with cp.async.wait_group",
     "bulk": "Commit it, and cover it with cp.async.bulk.wait_group",
     "mbarrier": "Wait for its phase of the mbarrier",

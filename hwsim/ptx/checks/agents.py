@@ -43,6 +43,7 @@ class Agents:
         self._threads = (self._clusters[:, None] + np.arange(self._members)).ravel()
         has_warpgroups = Effect.USES_WARPGROUP in wave.setup.flow.effects
         self._first_warpgroup = self.clocks.table.add_agents(self._members // 128 if has_warpgroups else 0)
+        self.first_transfer = self.clocks.table.add_agents(2 * self._members // 32 if Role.TENSOR in roles else 0)
         self._first_mbarrier = self.clocks.table.agents
 
     def tick(self, use: Use) -> int:
@@ -61,6 +62,11 @@ class Agents:
         """The authors of the wgmmas of these warpgroups of the wave."""
         clusters, within = np.divmod(numbers, self._members // 128)
         return np.asarray(self._clusters[clusters] + (self._first_warpgroup + ASYNC_PROXY) + within)
+
+    def transfers(self, warps: Array, *, stores: bool) -> Array:
+        """The authors of these warps' loads from tensor memory, or of their stores to it."""
+        clusters, within = np.divmod(warps, self._members // 32)
+        return np.asarray(self._clusters[clusters] + 2 * within + self.first_transfer + int(stores))
 
     def known_to_all(self, threads: Threads, size: int) -> Array:
         """For each warp (32) or warpgroup (128), a row with what all its threads know. It lasts for one access."""
@@ -85,6 +91,9 @@ class Agents:
             slot, rank = divmod(agent - self._first_mbarrier, axis.ranks)
             is_here = cluster in self._wave.clusters
             name = self._wave.mbarriers.name_of(slot * axis.ctas) if is_here else "an mbarrier"
+        elif agent >= self.first_transfer:
+            rank, number = divmod((agent - self.first_transfer) // 2, axis.pitch // 32)
+            name = f"warp {number}"
         elif agent >= self._first_warpgroup:
             rank, number = divmod(agent - self._first_warpgroup, axis.pitch // 128)
             name = f"warps {4 * number}-{4 * number + 3}"

@@ -54,6 +54,15 @@ class Demotion(Enum):
         "a later arrival from the same CTA is waited for",
         "FlashAttention 4. Arrivals kept their order in 401,200 trials on a GB300 (meta-pytorch/ptxv)",
     )
+    TENSOR_UNFENCED = (
+        "ptxas emits no instruction for tcgen05's fences",
+        "CUTLASS 4.7, Triton 3.9 and the CuTe DSL have none",
+    )
+    TENSOR_LOAD_USED = (
+        "a register of the load is used first, or the same warp overwrites the cells",
+        "ptxas emits no instruction for tcgen05.wait::ld, and using a register waits for its load (CuTe DSL)",
+    )
+    ALLOCATION_RUNS = ("a B200 grants such an allocation", "Reported by warplens")
 
     def __init__(self, reason: str, source: str) -> None:
         self.reason, self.source = reason, source

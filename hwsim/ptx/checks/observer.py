@@ -21,6 +21,8 @@ from hwsim.ptx.checks.ordering import Ordering
 from hwsim.ptx.checks.origins import Doubt
 from hwsim.ptx.checks.phases import Phases
 from hwsim.ptx.checks.races import Races
+from hwsim.ptx.checks.tensor_doubts import TensorDoubts
+from hwsim.ptx.checks.tensor_races import TensorRaces
 from hwsim.ptx.checks.undefined import Undefined
 from hwsim.ptx.link.program import Effect, Step
 from hwsim.ptx.machine.regions import Located
@@ -42,6 +44,14 @@ class Checks:
     @cached_property
     def holds(self) -> Holds:
         return Holds(self._wave)
+
+    @cached_property
+    def tensor_races(self) -> TensorRaces:
+        return TensorRaces(self._wave, self.agents)
+
+    @cached_property
+    def tensor_doubts(self) -> TensorDoubts:
+        return TensorDoubts(self._wave)
 
     @cached_property
     def phases(self) -> Phases:

@@ -70,6 +70,13 @@ class Phases:
             self._table.times[rows[groups], self._table.views[view], copiers] = self._agents.history.now
         self._gather(barriers[samples], Scope.CTA, rows)
 
+    def track_tensor_queue(self, threads: Array, barriers: Array) -> None:
+        """A commit arrives after the thread's tcgen05 operations, and so after all that the thread knew."""
+        clocks = self._clocks
+        rows = clocks.release(threads, np.arange(threads.size), threads.size)
+        queues = clocks.first_agent[Role.TENSOR] + threads % clocks.members
+        self._gather(barriers, Scope.CTA, self._table.with_times(rows, queues, self._agents.history.now))
+
     def complete(self, use: Use, barriers: Array) -> None:
         rows, times, table = self._rows, self._times, self._table
         near, far = (rows[barriers, column] for column in _GATHERED.values())

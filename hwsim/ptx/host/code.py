@@ -46,7 +46,8 @@ class Code:
 
     def chip(self, arch: str | None) -> Chip:
         target, chip = self.target, chip_of(arch or str(self.target))
-        if chip.number < target.number or (target.suffix and chip.number != target.number):
+        is_of_its_family = target.suffix == "f" and chip.number // 10 == target.number // 10
+        if chip.number < target.number or (target.suffix and chip.number != target.number and not is_of_its_family):
             raise IllegalInstruction(f"PTX for {target} does not run on {chip}. Leave arch out, or compile for it.")
         return chip
 

@@ -5,6 +5,7 @@ from hwsim.ptx.instructions import (  # noqa: F401
     atomics,
     barriers,
     bulk,
+    byte_matrices,
     collectives,
     control,
     copies,
@@ -13,6 +14,8 @@ from hwsim.ptx.instructions import (  # noqa: F401
     mbarriers,
     memory,
     remote,
+    tensor_memory,
+    tensor_queue,
     tensormaps,
     wgmma,
 )

@@ -188,7 +188,7 @@ def _store_range(site: Site) -> Run:
     return run
 
 
-@decodes(f"cp.async.bulk.tensor {_TILED} {_LOAD}")
+@decodes(f"cp.async.bulk.tensor {_TILED} {_LOAD} [cta_group::1|cta_group::2]")
 def _load_box(site: Site) -> Run:
     given = site.operands("target box barrier mask policy", **_optional(site))
     load, box = _Load(site, given.target, given.barrier, given.mask), BoxOperand(site, given.box)

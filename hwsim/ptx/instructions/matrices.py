@@ -20,6 +20,7 @@ from hwsim.ptx.checks.observer import CheckedWave, Run
 from hwsim.ptx.checks.origins import Doubt
 from hwsim.ptx.checks.undefined import as_doubts
 from hwsim.ptx.instructions.accesses import fill_registers, uniform
+from hwsim.ptx.instructions.block_scales import BlockScales
 from hwsim.ptx.instructions.table import decodes
 from hwsim.ptx.link.program import Effect, Register, Source
 from hwsim.ptx.link.site import Site
@@ -67,12 +68,18 @@ def _by_warp(values: Array) -> Array:
 
 @decodes("mma|wmma.mma ...")
 def _multiply(site: Site) -> Run:
-    op, given = bound(site, 32), site.operands("d a b c")
+    op, is_scaled = bound(site, 32), "block_scale" in site
+    given = site.operands("d a b c" + (" scale_a ids_a scale_b ids_b" if is_scaled else ""))
     inputs = {name: fragment_sources(site, getattr(given, name), op.layout(name)) for name in "abc"}
+    scales = [
+        BlockScales(site, op, x, getattr(given, f"scale_{x}"), getattr(given, f"ids_{x}")) for x in "ab" if is_scaled
+    ]
     results = fragment_results(site, given.d, op.layout("d"))
 
     def run(wave: CheckedWave, threads: Threads) -> None:
         a, b, c = (op.read_registers(name, _by_warp(wave.read_all(inputs[name], threads))) for name in "abc")
+        if scales:
+            a, b = scales[0].applied_to(a, wave, threads), scales[1].applied_to(b, wave, threads)
         words = to_registers(op.execute(a, b, c, None, wave.setup.engine), op.layout("d"))
         wave.write_all(results, threads, words.reshape(threads.count, -1))
 
@@ -80,6 +87,9 @@ def _multiply(site: Site) -> Run:
         """An undefined element spoils its row or column of D."""
         remaining = iter(masks)
         a, b, c = (spoilt_elements([next(remaining) for _ in inputs[name]], op.layout(name)) for name in "abc")
+        if scales:
+            c |= scales[0].chosen(wave, threads, next(remaining)).any(axis=-1, keepdims=True)
+            c |= scales[1].chosen(wave, threads, next(remaining)).any(axis=-2, keepdims=True)
         return spoilt_registers(a.any(axis=-1, keepdims=True) | b.any(axis=-2, keepdims=True) | c, op.layout("d"))
 
     site.step.spread = spread
@@ -95,18 +105,24 @@ def _halves_by_thread(count: int, is_transposed: bool) -> Array:
 
 def _transfer(site: Site, address: Operand) -> tuple[int, Array, Callable[[CheckedWave, Threads], Located]]:
     """The number of matrices of ldmatrix or stmatrix, its `_halves_by_thread`, and where its rows are."""
-    count, pointer = int(site.choice("x1|x2|x4")[1]), site.pointer(address)
+    count = int(site.choice("x1|x2|x4")[1])
+    return count, _halves_by_thread(count, "trans" in site), row_places(site, address, 8 * count)
+
+
+def row_places(site: Site, address: Operand, count: int) -> Callable[[CheckedWave, Threads], Located]:
+    """Finds the rows whose addresses the first `count` lanes of each warp give."""
+    pointer = site.pointer(address)
     site.aligned_over(32)
 
     def rows(wave: CheckedWave, threads: Threads) -> Located:
-        givers = threads if count == 4 else threads.where(threads.lane < 8 * count)
+        givers = threads if count == 32 else threads.where(threads.lane < count)
         at, *others = wave.locate(pointer, CHUNK, givers)
         if others or at.region.space != "shared" or at.remote:
             raise givers.fault("the rows must be in this CTA's shared memory.")
         wave.checks.count_banks(site.step, at)
         return at
 
-    return count, _halves_by_thread(count, "trans" in site), rows
+    return rows
 
 
 def _rearranged(data: Array, order: Array, width: int) -> Array:

@@ -19,7 +19,6 @@ Decoder = Callable[[Site], Run]
 PATTERNS: dict[str, Decoder] = {}
 
 _UNMODELLED = {
-    "tcgen05 is": "tcgen05",
     "textures and surfaces are": "tex tld4 txq istypep suld sust sured suq",
     "it is": "alloca stacksave stackrestore discard clusterlaunchcontrol multimem",
 }

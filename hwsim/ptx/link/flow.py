@@ -128,10 +128,11 @@ class Flow:
                 frontier += onward(step, [register])
         return False
 
-    def is_settled(self, load: Step) -> bool:
+    def is_settled(self, load: Step, *, barriers_drain: bool = True) -> bool:
         """Whether, on every path, a load is complete before its thread can let a bulk copy start.
 
-        A thread that uses a loaded register waits for the load.
+        A thread that uses a loaded register waits for the load. A barrier waits for one from shared memory, but is
+        not known to for one from tensor memory.
         """
         if load not in self._settled:
             results, frontier = set(load.writes), self.successors(load)
@@ -139,9 +140,10 @@ class Flow:
             self._settled[load] = True
             while frontier and len(seen) < _LONGEST_SEARCH:
                 step = self._steps[frontier.pop()]
-                if step in seen or Effect.DRAINS in step.effects or not results.isdisjoint(step.reads):
+                drains = Effect.DRAINS in step.effects
+                if step in seen or (drains and barriers_drain) or not results.isdisjoint(step.reads):
                     continue
-                if Effect.HANDS_OVER in step.effects:
+                if Effect.HANDS_OVER in step.effects or (drains and step.opcode.startswith("bar")):
                     self._settled[load] = False
                     break
                 seen.add(step)

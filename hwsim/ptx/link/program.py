@@ -147,6 +147,8 @@ class Program:
     roles: set[Role] = field(default_factory=set)
     views: set[View] = field(default_factory=set)
     """With `roles`, what its clocks must have room for."""
+    cta_group: str = ""
+    """That of its tcgen05 instructions."""
 
     @property
     def is_from_triton(self) -> bool:

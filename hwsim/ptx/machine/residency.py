@@ -30,6 +30,7 @@ _MULTIPROCESSORS = {
     89: Multiprocessors(128, 1536, 24, 100),  # RTX 4090
     90: Multiprocessors(132, 2048, 32, 228),  # H100 SXM
     100: Multiprocessors(148, 2048, 32, 228),  # B200
+    103: Multiprocessors(148, 2048, 32, 228),  # B300
     120: Multiprocessors(170, 1536, 32, 100),  # RTX 5090
 }
 

@@ -20,6 +20,7 @@ from hwsim.ptx.machine.regions import Located
 from hwsim.ptx.machine.scheduler import Scheduler
 from hwsim.ptx.machine.setup import Setup
 from hwsim.ptx.machine.spaces import Spaces, window
+from hwsim.ptx.machine.tensor_memory import WaveTensorMemory
 from hwsim.ptx.machine.threads import Threads, axis_of
 
 Checks = TypeVar("Checks", bound=Observer, covariant=True)
@@ -111,6 +112,10 @@ class Wave(Generic[Checks]):
     def mbarriers(self) -> SharedBarriers:
         return SharedBarriers(self.axis, self.scheduler, self.spaces.shared.pitch)
 
+    @cached_property
+    def tensor_memory(self) -> WaveTensorMemory:
+        return WaveTensorMemory(self.axis, self.scheduler)
+
     @property
     def has_mbarriers(self) -> bool:
         return "mbarriers" in vars(self)
@@ -118,6 +123,8 @@ class Wave(Generic[Checks]):
     def exit(self, threads: Threads) -> None:
         self.scheduler.exit(threads)
         self.checks.exited(self.scheduler.step, threads)
+        if "tensor_memory" in vars(self):
+            self.tensor_memory.check_freed(threads)
         if self.scheduler.live:
             for barrier in self._named_barriers.values():
                 barrier.update()

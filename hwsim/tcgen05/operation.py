@@ -1,0 +1,75 @@
+"""What `mma`, `cp` and `shift` have in common: one thread puts them in its queue, for its CTA or for a pair.
+
+An operation is an instruction with the values of all its operands. It is planned once, and then run for any number of
+CTAs at a time. The CTAs of a pair are neighbours in every such list, the even one first.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from hwsim.errors import AssumedWarning, HwsimWarning, IllegalInstruction, LintWarning
+from hwsim.layout.swizzles import CHUNK_BYTES
+from hwsim.numerics.arrays import Array
+from hwsim.numerics.formats import FORMATS
+from hwsim.tcgen05.descriptor import SharedDescriptor
+from hwsim.tcgen05.memory import Area
+from hwsim.warpgroup.descriptor import Major
+
+Remark = tuple[type[HwsimWarning], str]
+Fetched = Mapping[str, Array]
+"""By the operand's name, the bytes of its `Reading` as [CTA, chunk, byte]."""
+
+
+class Reading(NamedTuple):
+    """The addresses of the 16-byte chunks of an operand in shared memory, and their bounds."""
+
+    descriptor: SharedDescriptor
+    chunks: Array
+    span: tuple[int, int]
+    remarks: tuple[Remark, ...]
+
+
+@lru_cache(maxsize=1024)
+def reading(name: str, bits: int, rows: int, k: int, element_bytes: int, major: Major) -> Reading:
+    """The chunks are in the order [row, k], where the contiguous one of the two counts chunks."""
+    descriptor, format = SharedDescriptor.from_bits(bits), FORMATS[f"u{8 * element_bytes}"]
+    if problem := descriptor.mode_problem(format, major):
+        raise IllegalInstruction(f"{name} cannot be read through {descriptor}. {problem}")
+    addresses, per_chunk = descriptor.addresses((rows, k), format, major), CHUNK_BYTES // element_bytes
+    chunks = (addresses[:, ::per_chunk] if major == "K" else addresses[::per_chunk]).flatten()
+    remarks: list[Remark] = []
+    if complaint := descriptor.stray_bits_complaint():
+        remarks.append((LintWarning, complaint))
+    if assumption := descriptor.assumption(rows, k, format, major):
+        remarks.append((AssumedWarning, f"Reading {name} through this descriptor assumes {assumption}."))
+    return Reading(descriptor, chunks, (int(chunks.min()), int(chunks.max()) + CHUNK_BYTES), tuple(remarks))
+
+
+class Operation(ABC):
+    """Making one checks it. `reads` and `writes` are in tensor memory, and `shared` is what it reads elsewhere."""
+
+    def __init__(self, name: str, cta_group: int) -> None:
+        self.name, self.cta_group = name, cta_group
+        self.shared: dict[str, Reading] = {}
+        self.reads: list[Area] = []
+        self.writes: list[Area] = []
+        self.remarks: list[Remark] = []
+
+    @abstractmethod
+    def run(self, cells: Array, ctas: Array, fetched: Fetched, engine: str) -> None:
+        """Change the cells of these CTAs."""
+
+    def spread(self, masks: Array, ctas: Array, fetched: Fetched) -> None:
+        """The same for masks of the bits that are undefined. Where bits are only moved, their masks move with them."""
+        self.run(masks, ctas, fetched, "numpy")
+
+    def _read_shared(self, name: str, bits: int, rows: int, k: int, element_bytes: int, major: Major) -> None:
+        self.shared[name] = reading(name, bits, rows, k, element_bytes, major)
+        self.remarks += self.shared[name].remarks
+
+    def _assume(self, what: str) -> None:
+        self.remarks.append((AssumedWarning, f"The result assumes {what}. No Blackwell is known to have shown that."))
