@@ -13,7 +13,7 @@ from triton.runtime.errors import OutOfResources
 from hwsim.errors import HwsimError
 from hwsim.frontends.triton.driver import run_once
 from hwsim.frontends.triton.gpu import Gpu
-from hwsim.frontends.triton.patches import Patches
+from hwsim.frontends.patches import Patches
 
 _QUANTILES = 3
 _FITS, _DOES_NOT_FIT = [0.0] * _QUANTILES, [math.inf] * _QUANTILES

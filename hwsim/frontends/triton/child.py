@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hwsim.frontends.triton.patches import Patches
+from hwsim.frontends.patches import Patches
 
 if TYPE_CHECKING:
     from hwsim.frontends.triton.gpu import Gpu

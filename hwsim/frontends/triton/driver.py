@@ -22,7 +22,7 @@ from triton.runtime.jit import JITFunction, TensorWrapper
 
 from hwsim.errors import InvalidInput, Unsupported
 from hwsim.frontends.triton.gpu import REGISTERS_PER_SM, Gpu
-from hwsim.frontends.triton.patches import Patches
+from hwsim.frontends.patches import Patches
 from hwsim.frontends.triton.sources import Place, Source
 from hwsim.ptx import Kernel
 from hwsim.ptx.host.triton_arguments import Passing, cluster_of, ctas_of

@@ -15,7 +15,7 @@ from torch._inductor import config
 from torch.utils._triton import has_triton
 
 from hwsim.frontends.triton.gpu import Gpu
-from hwsim.frontends.triton.patches import Patches, returning
+from hwsim.frontends.patches import Patches, returning
 from hwsim.frontends.triton.tensors import PRETENDED, is_torchs, mark
 
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from hwsim.frontends.triton.gpu import Gpu
-from hwsim.frontends.triton.patches import Patches
+from hwsim.frontends.patches import Patches
 from hwsim.isa.chips import DEFAULT_ARCH
 
 _STAND_INS = (

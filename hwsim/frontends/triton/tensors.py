@@ -21,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 
 from hwsim.errors import InvalidInput
 from hwsim.frontends.triton.gpu import Gpu
-from hwsim.frontends.triton.patches import Patches, returning
+from hwsim.frontends.patches import Patches, returning
 
 PRETENDED = {"device": torch.device("cuda", 0), "is_cuda": True, "is_cpu": False}
 _ONLY_NAME_A_DEVICE = (torch.device, torch._C._nn._parse_to)

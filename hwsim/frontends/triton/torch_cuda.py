@@ -13,7 +13,7 @@ import torch
 
 from hwsim.errors import Unsupported
 from hwsim.frontends.triton.gpu import REGISTERS_PER_SM, Gpu
-from hwsim.frontends.triton.patches import Patches, returning
+from hwsim.frontends.patches import Patches, returning
 from hwsim.frontends.triton.tensors import is_asked_by_torch, is_cuda
 from hwsim.ptx.machine.threads import MAX_THREADS
 
