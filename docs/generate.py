@@ -36,6 +36,8 @@ _PACKAGES = (
     "memory",
     "isa",
     "ptx",
+    "frontends.triton",
+    "frontends.mosaic",
     "tileir",
     "testing",
     "testing.strategies",

@@ -46,7 +46,7 @@ def command(
     """
     device, checks = ptx.Device(arch, sms), check_choice("--checks", checks, CHECKS)
     options = Options(device.arch, device.sms, checks, check_int("--max-steps", max_steps, 1))
-    environment = {**os.environ, **child_environment(device.arch, checks, device.sms, autotune)}
+    environment = {**os.environ, **child_environment(device.arch, checks, device.sms, autotune, max_steps=max_steps)}
     ending = supervisor.run(program, options, environment)
     counts = Counter(event.kind for event in ending.events)
     status = 1 if counts["error"] else ending.status or (2 if counts["refusal"] else 0)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from hwsim.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from hwsim.frontends import triton
+    from hwsim.frontends import mosaic, triton
 
-__all__ = ["triton"]
+__all__ = ["mosaic", "triton"]
 
 __getattr__, __dir__ = on_first_use(globals(), {})

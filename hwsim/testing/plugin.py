@@ -24,6 +24,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--hwsim-checks", default="error", metavar="MODE", help="error (the default), strict, warn or off")
     add("--hwsim-sms", type=int, metavar="N", help="how many multiprocessors the GPU reports")
     add("--hwsim-autotune", default="first", metavar="WHICH", help="configurations to run: first, all or a number")
+    add("--hwsim-max-steps", type=int, metavar="N", help="the most instructions for one CTA")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -37,12 +38,14 @@ def _start_gpu(config: pytest.Config, options: Namespace) -> None:
         return
     from hwsim.testing.gpu_plugin import GpuPlugin
 
-    if Path(options.hwsim.partition("::")[0] or "-").exists() and not options.hwsim.startswith("sm_"):
-        raise pytest.UsageError(f"--hwsim took {options.hwsim} for a chip. Write --hwsim=sm_90, or put it last.")
     settings = {"checks": options.hwsim_checks, "sms": options.hwsim_sms, "autotune": options.hwsim_autotune}
+    if options.hwsim_max_steps is not None:
+        settings["max_steps"] = options.hwsim_max_steps
     try:
         config.pluginmanager.register(GpuPlugin(config, arch=options.hwsim, **settings), "hwsim-gpu")
     except hwsim.HwsimError as error:
+        if Path(options.hwsim.partition("::")[0] or "-").exists():
+            raise pytest.UsageError(f"--hwsim took {options.hwsim} for a chip. Write --hwsim=sm_90.") from None
         raise pytest.UsageError(f"--hwsim: {error}") from None
 
 

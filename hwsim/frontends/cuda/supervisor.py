@@ -52,6 +52,7 @@ def run(command: Sequence[str], options: Options, environment: Mapping[str, str]
         server = multiprocessing.get_context("fork").Process(target=_serve, args=(listener, options, report, folder))
         server.start()
         listener.close()
+        environment = {**environment, "HWSIM_REPORT": str(Path(folder, "report"))}  # a Python child adds to it too
         try:
             status = _run_program(command, _with_stand_ins(environment, libraries, address))
             if status < 0:

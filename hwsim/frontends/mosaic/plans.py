@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -92,4 +91,6 @@ def _installed(package: str, file: str) -> str:
     for folder in (spec and spec.submodule_search_locations) or ():
         if Path(folder, file).exists():
             return str(Path(folder, file))
-    raise InvalidInput(f"Mosaic GPU's compiler is in JAX's CUDA plugin, but {package} has no {file}. Install the 'mosaic' extra.")
+    raise InvalidInput(
+        f"Mosaic GPU's compiler is in JAX's CUDA plugin, but {package} has no {file}. Install the 'mosaic' extra."
+    )

@@ -70,7 +70,9 @@ def _install(simulation: _Simulation, patches: Patches) -> None:
     rule = _internal(mlir.__name__, "LoweringRuleEntry")(simulation.lower, True)
     patches.put(_internal(mlir.__name__, "_platform_specific_lowerings")["cpu"], _internal(_CORE, "mosaic_gpu_p"), rule)
 
-    def per_platform(original: Callable[..., Any], context: Any, name: str, rules: Any, /, *args: Any, **params: Any) -> Any:
+    def per_platform(
+        original: Callable[..., Any], context: Any, name: str, rules: Any, /, *args: Any, **params: Any
+    ) -> Any:
         if name == "pallas_call":
             rules = {**rules, "cpu": rules["cuda"]}
         return original(context, name, rules, *args, **params)
@@ -116,7 +118,9 @@ class _Simulation:
         if _internal(_CORE, "_has_communication")(module):
             raise Unsupported("This kernel talks to other GPUs, and hwsim models one.")
         bytecode = io.BytesIO()
-        _internal(_CORE, "_run_serde_pass")(module, serialize=True).operation.write_bytecode(bytecode, desired_version=0)
+        _internal(_CORE, "_run_serde_pass")(module, serialize=True).operation.write_bytecode(
+            bytecode, desired_version=0
+        )
         inputs, outputs = context.avals_in, context.avals_out
         plan = plan_of(bytecode.getvalue(), len(inputs) + len(outputs), chip_of(self.device.arch))
         input_of = {output: input for input, output in input_output_aliases}

@@ -6,61 +6,87 @@ import atexit
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hwsim.errors import Fault, Hazard
 from hwsim.frontends.patches import Patches
 
 if TYPE_CHECKING:
+    from hwsim.frontends.cuda.report import Report
     from hwsim.frontends.triton.gpu import Gpu
+    from hwsim.frontends.triton.summary import Summary
 
 _SETTINGS = "HWSIM_SIMULATE"
 _STARTUP = Path(__file__).with_name("startup")
 
 
 def child_environment(
-    arch: str = "sm_90", checks: str = "error", sms: int | None = None, autotune: str | int = "first"
+    arch: str = "sm_90",
+    checks: str = "error",
+    sms: int | None = None,
+    autotune: str | int = "first",
+    **launch_options: Any,
 ) -> dict[str, str]:
     """Variables under which a child Python is simulated from the moment that it imports triton or torch.
 
-    It ends with a summary on standard error if it ran a kernel, and with the status 1 if there was a finding.
+    It reports on standard error, and exits with 1 if there was a finding, even one that it caught.
     """
     from hwsim.frontends.triton.gpu import Gpu
 
-    Gpu(arch, checks, sms, autotune, {})  # so that a bad setting is refused here, and not in the child
+    Gpu(arch, checks, sms, autotune, launch_options)  # so that a bad setting is refused here, and not in the child
+    settings = {"arch": str(arch), "checks": checks, "sms": sms, "autotune": autotune, **launch_options}
     return {
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")])),
-        _SETTINGS: json.dumps({"arch": str(arch), "checks": checks, "sms": sms, "autotune": autotune}),
+        _SETTINGS: json.dumps(settings),
     }
 
 
 def watch_imports() -> None:
     """Called as the child starts. A Python that never imports either library loads nothing more."""
-    if _SETTINGS not in os.environ:
-        return
-    patches, settings = Patches(), json.loads(os.environ[_SETTINGS])
+    if _SETTINGS in os.environ:
+        child = _Child(json.loads(os.environ[_SETTINGS]))
+        atexit.register(child.finish)  # first, so that it runs after the program's own
+        for library in ("triton", "torch"):
+            child.patches.when_imported(library, child.start)
 
-    def start() -> None:
+
+class _Child:
+    """Its simulation is never left. Under `hwsim exec` it adds to that run's report, and otherwise sums up itself."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.patches, self._settings, self._log = Patches(), settings, os.environ.get("HWSIM_REPORT")
+        self._gpu: Gpu | None = None
+
+    def start(self) -> None:
+        from hwsim.frontends.cuda.report import Report
         from hwsim.frontends.triton.simulation import simulate
 
-        if not _running:
-            _running.append(simulate(**settings))
-            gpus.append(_running[0].__enter__())
+        if self._gpu is None:
+            self._gpu = self.patches.enter_context(simulate(**self._settings))
+            if self._log:
+                self._gpu.listeners.append(partial(_tell, Report(Path(self._log)), self._gpu.summary))
 
-    gpus: list[Gpu] = []
-    atexit.register(_finish, gpus)  # first, so that it runs after the program's own
-    for library in ("triton", "torch"):
-        patches.when_imported(library, start)
-
-
-_running: list[Any] = []
-"""Keeps the simulation, which is never left, from being collected."""
-
-
-def _finish(gpus: list[Gpu]) -> None:
-    for gpu in gpus:
-        if gpu.summary.launches:
+    def finish(self) -> None:
+        if self._gpu is None or not self._gpu.summary.launches:
+            return
+        if not self._log:
+            print(f"hwsim: {self._gpu.summary}", file=sys.stderr)
+        if self._gpu.summary.findings:
             sys.stdout.flush()
-            print(f"hwsim: {gpu.summary}", file=sys.stderr, flush=True)
-        if gpu.summary.findings:
-            os._exit(1)  # also if the program caught the error; an exit handler has no other way to set the status
+            sys.stderr.flush()
+            os._exit(1)  # an exit handler has no other way to set the status
+
+
+def _tell(report: Report, summary: Summary, kernel: str, error: Exception | None) -> None:
+    """The report drops what it has heard before."""
+    from hwsim.frontends.cuda.report import Event
+
+    report.add(Event("launch", kernel))
+    for site, message in summary.findings.items():
+        report.add(Event("error", site.kernel, f"{site.place}: [{site.what}] {message}", site.what))
+    for site, message in summary.notes.items():
+        report.add(Event("note", site.kernel, f"{site.place}: [{site.what}] {message}", site.what))
+    if error and not isinstance(error, Hazard | Fault):
+        report.add(Event("refusal", kernel, str(error)))

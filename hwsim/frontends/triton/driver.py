@@ -21,8 +21,8 @@ from triton.runtime import _allocation
 from triton.runtime.jit import JITFunction, TensorWrapper
 
 from hwsim.errors import InvalidInput, Unsupported
-from hwsim.frontends.triton.gpu import REGISTERS_PER_SM, Gpu
 from hwsim.frontends.patches import Patches
+from hwsim.frontends.triton.gpu import REGISTERS_PER_SM, Gpu
 from hwsim.frontends.triton.sources import Place, Source
 from hwsim.ptx import Kernel
 from hwsim.ptx.host.triton_arguments import Passing, cluster_of, ctas_of
@@ -37,7 +37,11 @@ _MOST_REGISTERS = 255
 def install(gpu: Gpu, patches: Patches) -> None:
     if tuple(int(part) for part in triton.__version__.split(".")[:2]) < _OLDEST_TRITON:
         raise Unsupported(f"This is Triton {triton.__version__}. Install 3.6 or later.")
-    patches.set(triton.runtime.driver, "_active", Driver(gpu))
+    if triton.knobs.runtime.interpret:
+        raise InvalidInput("With TRITON_INTERPRET set, no kernel would reach hwsim. Unset it.")
+    driver = Driver(gpu)
+    for name in ("_active", "_default"):
+        patches.set(triton.runtime.driver, name, driver)
     max_shared_mem.cache_clear()
     patches.callback(max_shared_mem.cache_clear)
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import threading
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
 
-from hwsim.errors import Fault, Hazard, InvalidInput, check_choice, check_int, heard, unknown_name
+from hwsim.errors import Fault, Hazard, HwsimError, InvalidInput, check_choice, check_int, heard, unknown_name
 from hwsim.frontends.triton.sources import Source
 from hwsim.frontends.triton.storages import Storages
 from hwsim.frontends.triton.summary import Summary
@@ -32,6 +34,9 @@ class Gpu:
         self.storages = Storages(self.device)
         self.summary = Summary(self.chip.name)
         self.last_launch: Launch | None = None
+        self.listeners: list[Callable[[str, HwsimError | None], object]] = []
+        """Each hears of every launch: the kernel's name, and the error that ended it, if any."""
+        self._one_at_a_time = threading.Lock()
         known = [name for name in inspect.signature(Kernel.launch).parameters if name not in _SET_BY_TRITON]
         for name in launch_options.keys() - known:
             raise unknown_name("option", name, [*known, "sms", "autotune"])
@@ -44,22 +49,35 @@ class Gpu:
 
     def launch(self, kernel: Kernel, source: Source, **arguments: Any) -> None:
         __tracebackhide__ = True
+        error: HwsimError | None = None
+        with self._one_at_a_time:
+            try:
+                self._launch(kernel, source, arguments)
+            except HwsimError as raised:
+                error = raised
+                if not isinstance(error, Hazard | Fault):
+                    raise
+                self.summary.add_finding(kernel.name, error, source)
+                # The machine's own frames would only bury the kernel's line.
+                raise error.with_traceback(source.traceback_to(error)) from None
+            finally:
+                print(getattr(error or self.last_launch, "printed", ""), end="")
+                for listener in self.listeners:
+                    listener(kernel.name, error)
+
+    def _launch(self, kernel: Kernel, source: Source, arguments: dict[str, Any]) -> None:
         self.storages.drop_moved()
         self.summary.launches[kernel.name] += 1
         is_new = kernel not in self._has_run  # counting banks is slow, and they seldom change between launches
         self._has_run.add(kernel)
         warnings: list[Any] = []
-        listening = heard.set(warnings)
+        listening, self.last_launch = heard.set(warnings), None
         try:
-            launch = self.last_launch = kernel.launch(**{"banks": is_new, **self._options, **arguments})
-        except (Hazard, Fault) as error:
-            self.summary.add_finding(kernel.name, error, source)
-            # The machine's own frames would only bury the kernel's line.
-            raise error.with_traceback(source.traceback_to(error)) from None
+            self.last_launch = kernel.launch(**{"banks": is_new, **self._options, **arguments})
         finally:
             heard.reset(listening)
             self.summary.add_assumptions(kernel.name, warnings)
-        self.summary.add(kernel.name, launch, source)
+        self.summary.add(kernel.name, self.last_launch, source)
 
 
 def _autotune_choice(autotune: str | int) -> str | int:

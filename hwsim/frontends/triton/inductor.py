@@ -14,9 +14,10 @@ from torch._dynamo.variables import ConstantVariable, TensorVariable
 from torch._inductor import config
 from torch.utils._triton import has_triton
 
-from hwsim.frontends.triton.gpu import Gpu
 from hwsim.frontends.patches import Patches, returning
-from hwsim.frontends.triton.tensors import PRETENDED, is_torchs, mark
+from hwsim.frontends.triton.callers import is_torchs
+from hwsim.frontends.triton.gpu import Gpu
+from hwsim.frontends.triton.tensors import PRETENDED, mark
 
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"
 _SETTINGS = {

@@ -8,8 +8,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from hwsim.frontends.triton.gpu import Gpu
 from hwsim.frontends.patches import Patches
+from hwsim.frontends.triton.gpu import Gpu
 from hwsim.isa.chips import DEFAULT_ARCH
 
 _STAND_INS = (

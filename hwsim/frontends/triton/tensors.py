@@ -7,7 +7,6 @@ the truth, and all other code is told that a marked tensor is on `cuda:0`.
 
 from __future__ import annotations
 
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -18,15 +17,17 @@ import torch
 import torch.utils._device as default_device
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map
 
 from hwsim.errors import InvalidInput
-from hwsim.frontends.triton.gpu import Gpu
 from hwsim.frontends.patches import Patches, returning
+from hwsim.frontends.triton import operators
+from hwsim.frontends.triton.callers import caller_beyond, is_asked_by_torch, is_torchs
+from hwsim.frontends.triton.gpu import Gpu
 
 PRETENDED = {"device": torch.device("cuda", 0), "is_cuda": True, "is_cpu": False}
 _ONLY_NAME_A_DEVICE = (torch.device, torch._C._nn._parse_to)
-_TORCHS_LIBRARIES = ("aten", "prims", "inductor", "quantized", "_quantized", "_c10d_functional")
-_KEYS_THAT_COMPUTE = ("", "CPU", "CUDA", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
+_MAY_NOT_COPY = (torch.Tensor.to, torch.Tensor.cpu, torch.as_tensor, torch.asarray)
 _marked: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -48,50 +49,25 @@ def install(gpu: Gpu, patches: Patches) -> None:
         __tracebackhide__ = True
         return original(context, *mark(gradients))  # they were made in C++, out of the mode's sight
 
+    def run_thread(original: Callable[..., None], thread: threading.Thread) -> None:
+        with nullcontext() if thread.daemon else mode:  # a daemon would still hold it as Python shuts down
+            original(thread)
+
+    def load(original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **keywords: Any) -> Any:
+        if is_cuda(map_location):
+            return tree_map(mark, original(f, "cpu", *args, **keywords))
+        return original(f, map_location, *args, **keywords)
+
+    patches.wrap(threading.Thread, "run", run_thread)
+    patches.wrap(torch, "load", load)
     patches.wrap(torch.autograd, "_engine_run_backward", run_backward)
     patches.wrap(BackwardCFunction, "apply", apply_backward)
-    _install_operators(mode, patches)
-
-
-def _install_operators(mode: TorchFunctionMode, patches: Patches) -> None:
-    """An operator that the program registers in Python runs under the mode, and one for CUDA serves the CPU too."""
-    is_over = threading.Event()
-    patches.callback(is_over.set)
-
-    def register(
-        original: Callable[..., None], library: Any, name: Any, body: Any, dispatch_key: str = "", **options: Any
-    ) -> None:
-        key = dispatch_key or library.dispatch_key
-        if library.ns in _TORCHS_LIBRARIES or key not in _KEYS_THAT_COMPUTE or body is torch.library.fallthrough_kernel:
-            return original(library, name, body, dispatch_key, **options)
-
-        def under_mode(*args: Any, **keywords: Any) -> Any:
-            __tracebackhide__ = True
-            with nullcontext() if is_over.is_set() or torch.compiler.is_compiling() else mode:
-                return body(*args, **keywords)
-
-        original(library, name, under_mode, dispatch_key, **options)
-        if key == "CUDA":
-            for_now = torch.library.Library(library.ns, "IMPL")
-            patches.callback(for_now._destroy)
-            original(for_now, name, under_mode, "CPU", **options | {"allow_override": True})
-        return None
-
-    patches.wrap(torch.library.Library, "impl", register)
-
-
-def is_asked_by_torch() -> bool:
-    """Whether the function that calls this was called from torch's own code."""
-    return is_torchs(sys._getframe(2).f_globals)
-
-
-def is_torchs(namespace: dict[str, Any]) -> bool:
-    return str(namespace.get("__name__")).partition(".")[0] == "torch"
+    operators.install(mode, patches)
 
 
 def is_cuda(device: object) -> bool:
     """For anything that torch takes as a device. Only the first GPU exists."""
-    if device is None or isinstance(device, bool) or not isinstance(device, str | int | torch.device):
+    if isinstance(device, bool) or not isinstance(device, str | int | torch.device):
         return False
     named = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if named.type == "cuda" and named.index:
@@ -145,7 +121,7 @@ class _Placing(TorchFunctionMode):
         if target is None:
             is_in_place = bool(args) and result is args[0]
             return mark(result) if not is_in_place and _has_marked([*args, *kwargs.values()]) else result
-        if args and isinstance(result, torch.Tensor) and _shares_memory(result, args[0]):
+        if func in _MAY_NOT_COPY and args and _shares_memory(result, args[0]):
             if _has_marked([result]) == (target == "cuda"):
                 return result
             result = result.clone()  # a move between the host and the GPU is a copy
@@ -183,10 +159,9 @@ def _host(device: object) -> str | None:
     """torch's own code, which is told that everything is on the CPU, means no move by asking for that."""
     if torch.compiler.is_dynamo_compiling():
         return None
-    frame: Any = sys._getframe(1)
-    while frame.f_globals is globals():
-        frame = frame.f_back
-    return None if is_torchs(frame.f_globals) else "cpu"
+    caller = caller_beyond((__name__,))
+    passes_it_on = caller is vars(torch.nn.modules.module)  # as in model.to("cpu")
+    return None if is_torchs(caller) and not passes_it_on else "cpu"
 
 
 def _shares_memory(tensor: Any, source: Any) -> bool:

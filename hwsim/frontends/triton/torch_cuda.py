@@ -12,9 +12,10 @@ from typing import Any, NoReturn
 import torch
 
 from hwsim.errors import Unsupported
-from hwsim.frontends.triton.gpu import REGISTERS_PER_SM, Gpu
 from hwsim.frontends.patches import Patches, returning
-from hwsim.frontends.triton.tensors import is_asked_by_torch, is_cuda
+from hwsim.frontends.triton.callers import is_asked_by_torch
+from hwsim.frontends.triton.gpu import REGISTERS_PER_SM, Gpu
+from hwsim.frontends.triton.tensors import is_cuda
 from hwsim.ptx.machine.threads import MAX_THREADS
 
 _MEMORY_BYTES = 16 << 30  # reported only: the host's memory is the real limit
@@ -27,6 +28,7 @@ _NO_OPS = (
     "reset_max_memory_allocated",
     "set_stream",
 )
+_IN_ACCELERATOR = ("is_available", "device_count", "synchronize", "current_accelerator", "current_device_index")
 _MEMORY_COUNTERS = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
 
 
@@ -135,6 +137,14 @@ def install(gpu: Gpu, patches: Patches) -> None:
     for name, function in functions.items():
         if hasattr(torch.cuda, name):
             patches.set(torch.cuda, name, _outside_torch(function, getattr(torch.cuda, name)))
+    accelerator = functions | {
+        "current_accelerator": returning(torch.device("cuda")),
+        "current_device_index": returning(0),
+    }
+    for name in _IN_ACCELERATOR:
+        patches.set(torch.accelerator, name, _outside_torch(accelerator[name], getattr(torch.accelerator, name)))
+    for name in ("_exchange_device", "_maybe_exchange_device"):  # what torch.compile makes of torch.cuda.device
+        patches.set(torch.cuda, name, _exchange_device)
     for name in ("range_push", "range_pop", "mark"):
         patches.set(torch.cuda.nvtx, name, returning(None))
     patches.set(torch, "Generator", _calling(torch.Generator, _generator))
@@ -164,6 +174,10 @@ def _calling(real: type, make: Callable[..., Any], also: object = None) -> type:
 
 def _set_device(device: object) -> None:
     is_cuda(device)
+
+
+def _exchange_device(index: int) -> int:
+    return 0
 
 
 def _generator(device: object = "cpu") -> Any:

@@ -1,0 +1,236 @@
+"""Code written for a GPU, under `simulate`. Expected values are torch's on the CPU, or `hwsim.matmul`'s."""
+
+import io
+import sys
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import hwsim
+from hwsim.frontends.triton import simulate
+from tests.support import assert_same_bits, random_matrix
+
+torch = pytest.importorskip("torch")
+triton = pytest.importorskip("triton")
+tl = triton.language
+
+from triton.experimental import gluon  # noqa: E402
+from triton.experimental.gluon import language as gl  # noqa: E402
+from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
+
+
+@triton.jit
+def double(x, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, 2 * tl.load(x + at, at < n), at < n)
+
+
+@triton.jit
+def all_write_one_word(out):
+    tl.store(out, tl.program_id(0))  # the race
+
+
+@triton.jit
+def store_size(out, SIZE: tl.constexpr, ODD: tl.constexpr):
+    tl.static_assert(SIZE != 1)
+    tl.store(out + SIZE // 4, SIZE + ODD)
+
+
+@triton.jit
+def square(x, d, N: tl.constexpr):
+    tile = x.load([0, 0])
+    tl.make_tensor_descriptor(d, [N, N], [N, 1], [N, N]).store([0, 0], tl.dot(tile, tile))
+
+
+@triton.jit
+def follow(table, out):
+    pointer = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    tl.store(out + tl.program_id(0), tl.load(pointer))
+
+
+@gluon.jit
+def count(out, N: gl.constexpr):
+    at = gl.arange(0, N, gl.BlockedLayout([1], [32], [4], [0]))
+    gl.store(out + at, at)
+
+
+def doubled(x):
+    assert x.is_cuda
+    out = torch.empty(x.shape, device=x.device)
+    double[(1,)](x.contiguous(), out, x.numel(), 128)
+    return out
+
+
+def tuned(*sizes):
+    with_heuristic = triton.heuristics({"ODD": lambda args: args["SIZE"] % 2})(store_size)
+    return triton.autotune([triton.Config({"SIZE": size}) for size in sizes], key=[])(with_heuristic)
+
+
+@pytest.fixture
+def gpu():
+    with simulate("sm_90", sms=7) as gpu:
+        yield gpu
+
+
+def test_a_move_between_devices_is_a_copy_and_any_other_is_none(gpu):
+    host, array = torch.zeros(4), np.zeros(4, np.float32)
+    moves = [host.cuda(), host.to("cuda"), host.to(device=0), torch.as_tensor(array, device="cuda:0")]
+    for moved in moves:
+        moved += 1
+        assert (moved.device, moved.is_cuda, moved.get_device()) == (torch.device("cuda:0"), True, 0)
+        assert moved.cuda() is moved.to(moved.device) is moved
+        moved.cpu().zero_()
+        assert moved.cpu().tolist() == [1] * 4
+        assert (moved[1:] * 2).is_cuda
+        assert not moved.cpu().is_cuda
+    assert not host.is_cuda
+    assert not host.any()
+    assert not array.any()
+    assert torch.tensor(array, device="cuda", requires_grad=True).is_leaf
+    with pytest.raises(hwsim.InvalidInput, match="no cuda:1"):
+        host.to("cuda:1")
+
+
+def test_the_other_ways_onto_the_gpu(gpu):
+    with torch.device("cuda"):
+        assert torch.ones(1).is_cuda
+    layer, saved = torch.nn.Linear(2, 2).cuda(), io.BytesIO()
+    assert layer(torch.rand(2, device="cuda", generator=torch.Generator("cuda"))).is_cuda
+    with torch.autocast("cuda"):
+        assert layer(torch.ones(2).cuda()).dtype == torch.float16
+    torch.save(layer.to("cpu").state_dict(), saved)
+    assert not layer.weight.is_cuda
+    assert torch.load(io.BytesIO(saved.getvalue()), map_location="cuda")["bias"].is_cuda
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lambda: doubled(torch.ones(1, device="cuda")).item()).result() == 2
+
+
+def test_what_the_gpu_says_of_itself(gpu):
+    assert (torch.cuda.is_available(), torch.cuda.get_device_capability()) == (True, (9, 0))
+    assert "hwsim" in torch.cuda.get_device_name()
+    assert torch.cuda.get_device_properties(0).multi_processor_count == 7
+    assert triton.runtime.driver.active.utils.get_device_properties(0)["max_shared_mem"] == 227 * 1024
+    with torch.cuda.device(0), torch.cuda.stream(torch.cuda.Stream()):
+        assert triton.testing.do_bench(lambda: doubled(torch.ones(1).cuda())) > 0
+    assert gpu.summary.launches == {"double": 1}
+
+
+def test_autograd_functions_and_operators(gpu):
+    @torch.library.custom_op("hwsim_tests::doubled", mutates_args=(), device_types="cuda")
+    def operator(x: torch.Tensor) -> torch.Tensor:
+        return doubled(x)
+
+    class Double(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: operator(x))
+        backward = staticmethod(lambda context, gradient: doubled(gradient))
+
+    x = torch.arange(3.0, device="cuda", requires_grad=True)
+    (Double.apply(x) ** 2).sum().backward()
+    assert (x.grad.tolist(), x.grad.is_cuda) == ([0, 8, 16], True)
+
+
+def test_views_reach_their_storage_and_no_further(gpu):
+    x, out = torch.arange(8, dtype=torch.int32, device="cuda"), torch.zeros(8, dtype=torch.int32, device="cuda")
+    double[(1,)](triton.reinterpret(x[1:2], tl.uint32), out[2:], 5, 128)
+    assert out.tolist() == [0, 0, 2, 4, 6, 8, 10, 0]
+    with pytest.raises(hwsim.Fault, match="out of bounds of the storage of argument out"):
+        double[(1,)](x[1:], out[2:], 7, 128)
+
+
+@pytest.mark.parametrize("free", [list.clear, lambda tensors: tensors[1].resize_(1 << 20)])
+def test_a_pointer_is_good_for_as_long_as_its_memory(gpu, free):
+    tensors, out = [torch.arange(4.0, device="cuda")[i:] for i in (1, 3)], torch.zeros(2, device="cuda")
+    table = torch.tensor([each.data_ptr() for each in tensors], device="cuda")
+    follow[(2,)](table, out)
+    assert out.tolist() == [1, 3]
+    free(tensors)
+    with pytest.raises(hwsim.Fault, match="none of the arrays"):
+        follow[(2,)](table, out)
+
+
+def test_descriptors_and_each_chips_own_bits():
+    x = random_matrix(0, (64, 64), "f16")
+    for arch in ("sm_80", "sm_90"):
+        with simulate(arch):
+            triton.set_allocator(lambda size, align, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
+            d = torch.zeros(64, 64, device="cuda")
+            square[(1,)](TensorDescriptor.from_tensor(torch.from_numpy(x).cuda(), [64, 64]), d, 64)
+        assert_same_bits(d.numpy(), hwsim.matmul(x, x, arch=arch))
+
+
+def test_a_hazard_is_raised_at_the_kernels_line(gpu):
+    with pytest.raises(hwsim.Hazard) as raised:
+        all_write_one_word[(2,)](torch.zeros(1, dtype=torch.int32, device="cuda"))
+    frame = traceback.extract_tb(raised.value.__traceback__)[-1]
+    assert (frame.name, frame.line.endswith("# the race")) == ("all_write_one_word", True)
+    assert list(gpu.summary.findings) == [("all_write_one_word", f"test_triton.py:{frame.lineno}", "race")]
+
+
+def test_an_autotuner_runs_the_configurations_that_are_asked_for():
+    kernel = tuned(1, 2, 3, 4)  # the first does not compile, and the last writes out of bounds
+
+    def stored(autotune):
+        with simulate(autotune=autotune):
+            kernel[(1,)](out := torch.zeros(1, dtype=torch.int32, device="cuda"))
+        return out.item()
+
+    assert (stored("first"), stored(2), stored(5)) == (2, 4, 2)
+    with pytest.raises(hwsim.Fault, match="configuration was SIZE: 4"):
+        stored("all")
+
+
+def test_leaving_undoes_everything():
+    def state():
+        owners = torch, torch.Tensor, torch.cuda, triton.testing, triton.JITFunction, triton.runtime.driver
+        return [dict(vars(owner)) for owner in owners], list(sys.meta_path), torch._C._len_torch_function_stack()
+
+    for _ in range(2):  # the first time, modules are imported
+        before = state()
+        with simulate("sm_90"):
+            with simulate("sm_80") as inner:
+                doubled(torch.ones(1, device="cuda"))
+            x = doubled(torch.ones(1, device="cuda"))
+            assert (inner.summary.launches, torch.cuda.get_device_capability()) == ({"double": 1}, (9, 0))
+    assert state() == before
+    assert (x.is_cuda, dict(double.device_caches)) == (False, {})
+
+
+def test_torch_compile(gpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    x = torch.arange(8.0, device="cuda")
+    y = torch.compile(lambda x: doubled(x) + torch.ones(8, device=x.device), fullgraph=True)(x)
+    assert (y.tolist(), y.is_cuda) == ((2 * x + 1).tolist(), True)
+    assert sorted(name[:10] for name in gpu.summary.launches) == ["double", "triton_poi"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"autotune": "best"}, "'first', 'all' or a number"), ({"max_step": 1}, "Did you mean 'max_steps'")],
+)
+def test_bad_settings_are_refused_at_once(settings, message):
+    with pytest.raises(hwsim.InvalidInput, match=message):
+        simulate(**settings).__enter__()
+
+
+def test_launch_triton_takes_gluon_and_autotuned_kernels():
+    out = np.zeros(128, np.int32)
+    hwsim.ptx.launch_triton(count, (1,), out, 128)
+    assert out.tolist() == list(range(128))
+    hwsim.ptx.launch_triton(tuned(3, 2), (1,), out)
+    assert out[0] == 4
+
+
+@triton.jit(debug=True)
+def store_positive(out, value: tl.bfloat16):
+    tl.device_assert(value > 0)
+    tl.store(out, value.to(tl.float32))
+
+
+def test_launch_triton_passes_bf16_scalars_and_keeps_asserts():
+    out = np.zeros(1, np.float32)
+    hwsim.ptx.launch_triton(store_positive, (1,), out, 1.5)
+    assert out[0] == 1.5
+    with pytest.raises(hwsim.Fault):
+        hwsim.ptx.launch_triton(store_positive, (1,), out, -1.5)
