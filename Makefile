@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test exhaustive mutants lint format peers bench evidence docs clean
+.PHONY: demo test exhaustive mutants lint format peers clients bench evidence docs clean
 
 demo: $(VENV)/.dev
 	$(BIN)/python examples/wgmma_gemm.py
@@ -29,6 +29,10 @@ format: $(VENV)/.dev
 
 peers: $(VENV)/.peers
 
+# Other compilers from PyPI. They are large, and JAX's CUDA plugin changes JAX, so they get an environment of their own.
+clients: build/clients/.installed
+	for example in examples/clients/*.py; do JAX_PLATFORMS=cpu build/clients/bin/python $$example || exit; done
+
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks
 
@@ -51,4 +55,9 @@ $(VENV)/.dev: pyproject.toml
 
 $(VENV)/.peers: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --editable '.[peers]'
+	touch $@
+
+build/clients/.installed: pyproject.toml
+	$(PYTHON) -m venv build/clients
+	build/clients/bin/python -m pip install --quiet --editable '.[clients]'
 	touch $@

@@ -36,6 +36,8 @@ def test_the_manuals_code_runs_and_its_links_lead_somewhere(page, capsys, tmp_pa
             continue
         if "import triton" in code:
             pytest.importorskip("triton")
+        if "import torch" in code:
+            pytest.importorskip("torch")
         (source := tmp_path / f"block{len(names)}.py").write_text(code)  # Triton reads a kernel's source
         exec(compile(code, source, "exec"), names)
         assert capsys.readouterr().out == shown

@@ -98,7 +98,7 @@ class _Driver:
         (ptx,) = (path.read_text() for path in self._folder.glob("*.ptx"))
         header = ptx.partition(f".entry {self._entry}(")[2].partition(")")[0]
         sizes = [int(bits) // 8 * int(count or 1) for bits, count in _PARAMETER.findall(header)]
-        pointers = (c_void_p * len(sizes)).from_address(parameters) if sizes else []
+        pointers: list[int] = (c_uint64 * len(sizes)).from_address(parameters)[:]
         plan = {
             "ptx": ptx,
             "entry": self._entry,

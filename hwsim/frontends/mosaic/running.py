@@ -156,7 +156,7 @@ def _from_bytes(data: Array, like: Any) -> Array:
     if (bits := _bits_of(like.dtype)) < 8:
         each_bit = np.unpackbits(data, count=like.size * bits, bitorder="little").reshape(-1, bits)
         data = np.packbits(each_bit, axis=1, bitorder="little")
-    return data.view(like.dtype).reshape(like.shape)
+    return np.asarray(data.view(like.dtype)).reshape(tuple(like.shape))
 
 
 def _bits_of(dtype: Any) -> int:
