@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from hwsim import isa
 from hwsim.cli.inputs import full_opcode
 from hwsim.cli.output import Json, report
 from hwsim.files import write_atomically
@@ -16,14 +17,16 @@ from hwsim.viz import explorer_page
 def command(
     out: Annotated[Path, typer.Option("--out", "-o")] = Path("hwsim-explorer.html"),
     instruction: Annotated[str | None, typer.Option(help="The opcode to open on.")] = None,
+    arch: Annotated[str, typer.Option(help="The chip of that opcode.")] = "sm_90",
     title: str = "hwsim explorer",
     as_json: Json = False,
 ) -> None:
-    """Write an interactive page of layouts and addresses, which works offline.
+    """Write an interactive page on layouts, swizzles and descriptors, which works offline.
 
     \b
     Example:
       hwsim explore --out explorer.html
     """
-    write_atomically(out, explorer_page(title, instruction and full_opcode(instruction)).encode(errors="replace"))
+    first = isa.instruction(full_opcode(instruction), arch) if instruction else None
+    write_atomically(out, explorer_page(title, first).encode(errors="replace"))
     report(as_json, {"out": out}, f"Open {out.resolve().as_uri()}")

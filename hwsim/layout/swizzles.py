@@ -30,6 +30,48 @@ ATOM_LINES = 8
 
 
 @dataclass(frozen=True)
+class CuteSwizzle:
+    """CuTe's `Swizzle<B,M,S>` on byte addresses. A kernel may use any; the hardware's own are `Swizzle`.
+
+    The `bits` bits from `base` up are XORed with those `shift` places higher. With a negative shift, the bits from
+    `base` up flip the higher ones instead.
+    """
+
+    bits: int
+    base: int
+    shift: int
+
+    @classmethod
+    def parse(cls, name: str, dtype: TypeLike = "u8") -> CuteSwizzle:
+        """From CuTe's name, on addresses that count elements of `dtype`."""
+        numbers = [int(number) for number in re.findall(r"-?[0-9]+", name[:200].partition(">")[0])]
+        if len(numbers) != 3:
+            raise InvalidInput(f"{name!r:.80} is no swizzle. CuTe's have three numbers, as in Swizzle<3,4,3>.")
+        bits, base, shift = numbers
+        byte_base = base + slot_bits(format_of(dtype)).bit_length() - 4
+        if min(bits, base, byte_base) < 0 or abs(shift) < bits or bits + byte_base + abs(shift) > 32:
+            raise InvalidInput(
+                f"Swizzle<{bits},{base},{shift}> cannot swizzle bytes. Its two fields of B bits must not overlap, "
+                "so S must be at least B, and both must lie within a 32-bit byte address."
+            )
+        return cls(bits, byte_base, shift)
+
+    def apply(self, address: Addresses) -> Addresses:
+        """Applying it twice undoes it."""
+        source, target = self._fields
+        swizzled: Addresses = address ^ (address >> source) % (1 << self.bits) << target
+        return swizzled
+
+    @property
+    def _fields(self) -> tuple[int, int]:
+        """The lowest bit of the field that is read, and of the one that is flipped."""
+        return self.base + max(0, self.shift), self.base - min(0, self.shift)
+
+    def __str__(self) -> str:
+        return f"Swizzle<{self.bits},{self.base},{self.shift}>"
+
+
+@dataclass(frozen=True)
 class Swizzle:
     """The swizzle whose lines are `width` bytes long: 32, 64, 128, or 0 for none."""
 
@@ -63,6 +105,9 @@ class Swizzle:
         phase = (address // ROW_BYTES - base_offset) % (self.line_bytes // CHUNK_BYTES)
         swizzled: Addresses = address ^ (phase * CHUNK_BYTES)
         return swizzled
+
+    def as_cute(self) -> CuteSwizzle:
+        return CuteSwizzle.parse(self.cute())
 
     def cute(self, dtype: TypeLike = "u8") -> str:
         """CuTe's name for it, on addresses that count elements of `dtype`; by default, bytes."""

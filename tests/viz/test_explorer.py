@@ -1,72 +1,227 @@
-"""The page, in a real Chromium that is offline."""
+"""The page, in a real Chromium that is offline, at the widths of a laptop and of a phone."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 
 import hwsim
+from hwsim.layout import Swizzle
+from hwsim.viz.explorer.families import FAMILIES
 from hwsim.warpgroup import Descriptor
 from tests.support import cli
 
 TITLE = "</title><b>@@DATA@@ & co</b>"
+LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 800}
+both_widths = pytest.mark.parametrize("size", [LAPTOP, PHONE], ids=["laptop", "phone"])
+
+# Whether nothing covers or clips the middle of a grid's selected cell.
+IN_VIEW = """id => {
+    const cell = document.querySelector(`#${id} .selected`), box = cell.getBoundingClientRect();
+    return document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2) === cell;
+}"""
 
 
 @pytest.fixture(scope="module")
-def browser():
+def address(tmp_path_factory):
+    path = tmp_path_factory.mktemp("explorer") / "it.html"
+    cli("explore", "--out", path, "--title", TITLE)
+    return path.as_uri()
+
+
+@pytest.fixture(scope="module")
+def tab():
     playwright = pytest.importorskip("playwright.sync_api")
     path = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("no Chromium")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path)
+        yield driver.chromium.launch(executable_path=path).new_page(offline=True)
 
 
 @pytest.fixture
-def page(browser, tmp_path):
-    cli("explore", "--out", tmp_path / "it.html", "--title", TITLE)
-    page, events = browser.new_page(offline=True, viewport={"width": 1400, "height": 1500}), []
-    page.on("pageerror", lambda error: events.append(error))
-    page.on("request", lambda request: events.append(request.url))
-    page.goto((tmp_path / "it.html").as_uri())
-    yield page
-    assert events == [(tmp_path / "it.html").as_uri()]
+def size():
+    return LAPTOP
+
+
+@pytest.fixture
+def page(tab, address, size):
+    errors, requests = [], []
+    listeners = {"pageerror": lambda error: errors.append(error), "request": lambda x: requests.append(x.url)}
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size(size)
+    tab.goto(address)
+    yield tab
+    assert tab.evaluate("document.documentElement.scrollWidth") <= size["width"]
+    tab.goto("about:blank")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert errors == []
+    assert all(url.startswith("file:") for url in requests)
+
+
+def cell(page, grid, row, col):
+    return page.locator(f"#{grid} tbody tr").nth(row).locator("td").nth(col)
+
+
+def labels(page, grid):
+    return page.evaluate("id => [...grids[id].body.rows].map(r => [...r.cells].slice(1).map(c => c.textContent))", grid)
+
+
+def readout(page):
+    return page.inner_text("#readout")
 
 
 def test_its_addresses_and_decoding_equal_the_models(page):
     rng = np.random.default_rng(0)
     for i, bits in enumerate(rng.integers(0, 2**64, 120, np.uint64).tolist()):
+        bits &= ~(1 << 46)  # which would make it tcgen05's
         type, major = (("f16", "MN"), ("f16", "K"), ("tf32", "K"), ("s8", "K"), ("b1", "K"))[i % 5]
-        width, text = (
-            hwsim.numerics.format_of(type).bits,
-            (f"{bits:#_X}ULL", str(bits - 2**64 * (bits >> 63)), f" {bits} ")[i % 3],
-        )
-        address = f"addressOf(decode({text!r}), {major!r}, {width}, row, k)"
-        script = f"range(72).map(row => range({256 // width}).map(k => {address}))"
-        assert page.evaluate(script) == Descriptor.from_bits(text).addresses((72, 256 // width), type, major).tolist()
+        width = hwsim.numerics.format_of(type).bits
+        text = (f"{bits:#_X}ULL", str(bits - 2**64 * (bits >> 63)), f" {bits} ")[i % 3]
+        address = f"addressOf(descriptor, {major!r}, {width}, row, k)"
+        script = f"(descriptor => range(72).map(row => range({256 // width}).map(k => {address})))(decode({text!r}))"
+        expected = Descriptor.from_bits(text).addresses((72, 256 // width), type, major)
+        assert json.loads(page.evaluate(f"JSON.stringify({script})")) == expected.tolist()
 
 
-def test_every_instruction_shows_the_models_holder(page):
-    for opcode in page.evaluate("Object.keys(model.instructions)"):
-        page.select_option("#instruction", opcode)
-        page.evaluate("select({name: 'a', row: 5, col: 3})")
-        place = hwsim.instruction(opcode).layout("a").locate(5, 3)[0]
-        assert f"thread {place.thread} (warp 0, lane {place.thread}), register {place.register}," in page.inner_text(
-            "#readout"
-        )
+def test_every_instruction_has_the_models_holders(page):
+    script = """() => model.families.flatMap(family => family.instructions.map(op => [family.id, op.opcode,
+        Object.keys(op.holdings).map(name => [name, placesOf(op, {name, row: 3, col: 1}).map(
+            ({lane, value}) => [lane, ...holdingOf(op, name).slots[value]])])]))"""
+    listed = page.evaluate(script)
+    assert {family for family, _, _ in listed} == {family.id for family in FAMILIES}
+    for family, opcode, operands in listed:
+        for name, places in operands if "-" in family else ():  # the others have no `Instruction`
+            layout = hwsim.instruction(opcode, family.partition("-")[2]).layout(name)
+            assert places == [[x.thread, x.register, x.bits[0], x.bits[-1]] for x in layout.locate(3, 1)]
 
 
-def test_pointing_pasting_and_the_keyboard(page):
+def test_every_family_can_be_shown_in_every_lesson(page):
     assert page.inner_text("h1") == page.title() == TITLE
-    page.hover("#a", position={"x": 26 + 24 * 8 + 5, "y": 16 + 13 + 5})
-    assert "A[1, 8]" in page.inner_text("#readout")
-    assert "shared memory 0x480, bank 0" in page.inner_text("#readout")
-    page.fill("#descriptor-a", "0xC000000800080000")
-    assert "shared memory 0x30, bank 12" in page.inner_text("#readout")
-    page.fill("#descriptor-b", "nonsense")
-    assert "no descriptor" in page.inner_text("#meaning-b")
-    for key in ("Tab", "Tab", "Tab", "PageDown", "ArrowDown", "End"):
-        page.keyboard.press(key)
-    assert page.inner_text("#readout").startswith("D[9, 15]\n  thread 7 (warp 0, lane 7), register 7")
-    assert "column 15 of B: the 16 bytes at 0x4be0, 0x4bf0" in page.inner_text("#readout")
+    for family in FAMILIES:
+        for lesson in ("descriptors", "registers"):
+            page.evaluate("([id, lesson]) => update({...toFamily(id), lesson})", [family.id, lesson])
+        assert f"Held by {family.holder} 0" in readout(page)
+    page.select_option("#family", "amx")
+    page.select_option("#types", "s8 \u00d7 s8 \u2192 s32")
+    cell(page, "b", 5, 3).click()
+    assert "Held by tile row 1, word 3, bits 15:8." in readout(page)  # row k // 4, byte 4n + k % 4
+
+
+@both_widths
+def test_a_lane_its_elements_and_a_click_that_stays(page):
+    page.select_option("#family", "mma-sm_90")
+    page.select_option("#shape", label="16 \u00d7 8 \u00d7 16")
+    page.select_option("#lane", "5")
+    assert labels(page, "contents-d") == [["1,2"], ["1,3"], ["9,2"], ["9,3"]]
+    assert page.locator("#d .held").all_inner_texts() == ["5"] * 4
+
+    target = cell(page, "a", 9, 10)
+    target.scroll_into_view_if_needed()
+    before = target.bounding_box()
+    page.mouse.click(before["x"] + 5, before["y"] + 5)
+    page.mouse.move(10, 10, steps=5)
+    assert target.bounding_box() == before
+    assert readout(page).startswith("A[9, 10]\nHeld by lane 5, register 3, bits 15:0.")
+
+
+def test_a_reload_a_shared_link_and_back_give_the_same_view(page, address):
+    def view():
+        return readout(page), page.input_value("#shape"), labels(page, "d")
+
+    page.select_option("#family", "mma-sm_90")
+    cell(page, "d", 9, 3).click()
+    page.wait_for_url("**element=d-9-3*")
+    chosen, link = view(), page.url
+    page.reload()
+    assert view() == chosen
+    page.goto("about:blank")
+    page.go_back()
+    assert view() == chosen
+    page.goto(f"{address}#lesson=constructor&family=x&element=d-1e9-NaN&lane=-4")
+    assert readout(page).startswith("D[63, 0]")
+    page.goto(link)
+    assert view() == chosen
+
+
+@both_widths
+def test_a_swizzles_chunks_and_conflicts(page):
+    page.click("#to-banks")
+    page.select_option("#tile-swizzle", "64")
+    places = [[Swizzle(64).apply(128 * row + 16 * chunk) % 128 // 16 for chunk in range(8)] for row in range(16)]
+    assert np.array(labels(page, "logical"), int).tolist() == places
+    assert labels(page, "stored")[1][:2] == ["r1 c1", "r1 c0"]
+    turns = page.locator("#conflicts td:last-child")
+    assert [text[0] for text in turns.all_inner_texts()] == ["8", "4", "2", "1", "2"]
+    assert page.locator("#stored tfoot td").all_inner_texts() == list("22220000")
+    page.select_option("#pitch", "256")
+    assert [text[0] for text in turns.all_inner_texts()] == ["8", "8", "4", "2", "1"]
+    assert turns.last.bounding_box()["y"] < 500
+
+
+def test_pasted_descriptors(page):
+    page.click("#to-descriptors")
+    cell(page, "chunks", 1, 1).click()
+    assert readout(page).startswith("A[1, 8] is at 0x480, in bank 0\nstart + 1 \u00d7 128 + 16 = 0x490.")
+
+    page.fill("#descriptor", "0x8000002000010040")
+    assert page.input_value("#swizzle") == "64"
+    page.select_option("#major", "MN")
+    assert (page.input_value("#descriptor"), page.input_value("#swizzle")) == ("0x8000002000010040", "64")
+    page.select_option("#swizzle", "32")
+    page.click("#advance")
+    assert page.input_value("#descriptor") == "0xc000002000010042"
+
+    page.select_option("#major", "K")
+    page.fill("#descriptor", "0xC000000800080000")
+    assert "only 72 of 128 chunks are distinct" in page.inner_text("#descriptor-notes")
+    page.fill("#descriptor", "0x2000404000010040")
+    assert "tcgen05" in page.inner_text("#fields")
+    assert "128B, in 32-byte chunks" in page.inner_text("#fields")
+    assert not page.is_visible("#memory")
+    page.fill("#descriptor", "<b>nonsense")
+    assert "no descriptor" in page.inner_text("#descriptor-error")
+    assert not page.is_visible("#fields")
+    assert not page.is_visible("#memory")
+    page.click("#reset")
+    assert page.is_visible("#memory")
+
+
+@both_widths
+def test_the_keyboard_reaches_every_cell_and_keeps_it_in_view(page):
+    def press(grid, *keys):
+        for key in keys:
+            page.keyboard.press(key)
+            assert page.evaluate(IN_VIEW, grid), key
+
+    page.select_option("#shape", label="64 \u00d7 256 \u00d7 16")
+    page.focus("#a .scroller")
+    page.keyboard.press("Tab")
+    press("d", "End", *["PageDown"] * 8)
+    assert readout(page).startswith("D[63, 255]\nHeld by thread 127 (warp 3, lane 31), register 127")
+    assert cell(page, "d", 63, 255).bounding_box()["width"] >= 24
+    press("d", "Home")
+
+    page.click("#to-descriptors")
+    page.focus("#memory .scroller")
+    press("memory", *["PageDown"] * 8, "Home")
+    seen = set()
+    for _ in range(8):
+        seen.add(readout(page))
+        press("memory", "ArrowRight")
+    assert len(seen) == 8
+
+
+def test_it_follows_a_dark_theme(page):
     light = page.screenshot()
     page.emulate_media(color_scheme="dark")
     assert page.screenshot() != light
+    page.emulate_media(color_scheme="light")
+
+
+def test_it_opens_on_an_instruction_that_the_menus_lack(page, tmp_path):
+    opcode = "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+    cli("explore", "--out", tmp_path / "it.html", "--instruction", opcode, "--arch", "T4")
+    page.goto((tmp_path / "it.html").as_uri())
+    assert (page.inner_text("#opcode"), page.input_value("#family")) == (opcode, "mma-sm_75")
