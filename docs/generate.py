@@ -105,9 +105,15 @@ def _commands() -> Iterator[str]:
         "# Command line\n\n`hwsim COMMAND`, or `python -m hwsim`. The exit status is 0 if all is well, 1 for a "
         "mismatch or "
         "finding, and 2 for bad input. Every command takes `--json`, and `--help` describes its options.\n\n"
-        "Integers may be decimal or hexadecimal, with `_` or a `ULL` suffix. Arrays are `FILE.npy` or "
-        "`FILE.npz:NAME`; bf16 and "
-        "fp8 may be saved as raw integers or from ml_dtypes, with `--dtype`. A formula has C's integer operators."
+        "Integers may be decimal or hexadecimal, with `_` or a `ULL` suffix. "
+        "A formula has C's integer operators.\n\n"
+        "An array is a `FILE`, or `FILE:NAME` if the file holds several. It may be an `.npy` or `.npz`, or, if "
+        "their own libraries are installed, torch's `.pt` or a `.safetensors`. No pickled code is ever run. Names "
+        "within a `.pt` are joined by dots, as in `model.pt:layers.0.weight`. NumPy's files cannot say that they "
+        "hold bf16 or fp8, so say it with `--dtype`. An array may have up to 4 GB, and so may a whole `.pt` or "
+        "`.safetensors`.\n\n"
+        "`matmul` and `diagnose` also take one file with arrays named `a`, `b` and `d`. If it has a `c`, that is "
+        "added to the product."
     )
     rows = ["| Command | What it does | Example |", "| --- | --- | --- |"]
     for name, group in typer.main.get_command(cli.application()).commands.items():  # type: ignore[attr-defined]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
+import shutil
 from pathlib import Path
 
 from hwsim.errors import InvalidInput
@@ -23,14 +24,12 @@ def read_text(path: Path) -> str:
 
 
 def decoded(data: bytes) -> str:
-    """UTF-8, or UTF-16 with its mark, as PowerShell redirects."""
-    return data.decode(
-        "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig", "replace"
-    )
+    """UTF-8, or the UTF-16 that PowerShell writes. Other bytes become escapes, so that names stay distinct."""
+    return data.decode(json.detect_encoding(data), "backslashreplace")
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    """A reader finds the old file or the new one, and never a part."""
+    """A reader finds the old file or the new one, and never a part. The new one has the old one's permissions."""
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{target.name[:200]}.{os.getpid()}.partial")
     try:
@@ -39,6 +38,8 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
             return
         try:
             with partial.open("wb") as file:
+                if target.exists():
+                    shutil.copymode(target, partial)
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())

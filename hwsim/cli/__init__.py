@@ -58,13 +58,33 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         warnings.simplefilter("default", hwsim.HwsimWarning)
         warnings.showwarning = lambda message, *_: complain("warning", message)
         try:
-            application((arguments[0],) if arguments[0] in COMMANDS else COMMANDS)(arguments, prog_name="hwsim")
+            _run(arguments)
         except hwsim.HwsimError as error:
-            complain("error", error)
-            sys.exit(2)
+            _fail(error)
         except MemoryError:
-            complain("error", "There is not enough memory for this. Pass smaller arrays.")
-            sys.exit(2)
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _fail("There is not enough memory for this. Pass smaller arrays.")
+        except OSError as error:  # such as a full disk
+            _fail(f"Cannot {f'use {error.filename}' if error.filename else 'finish'}: {error.strerror or error}.")
     sys.exit(0)
+
+
+def _run(arguments: list[str]) -> None:
+    try:
+        application((arguments[0],) if arguments[0] in COMMANDS else COMMANDS)(arguments, prog_name="hwsim")
+    finally:
+        _flush()
+
+
+def _flush() -> None:
+    """Python would do this as it exits, when a failure can no longer be reported."""
+    try:
+        print(end="", flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or it would try again
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` has seen enough
+            _fail(f"Cannot write to standard output: {error.strerror}.")
+
+
+def _fail(message: object) -> NoReturn:
+    complain("error", message)
+    sys.exit(2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -9,21 +10,26 @@ from typing import Annotated
 import typer
 
 from hwsim.amx import TileConfig
+from hwsim.amx.config import TILES
 from hwsim.amx.vnni import vnni_positions
+from hwsim.cli.dumps import Reading, read_config
 from hwsim.cli.inputs import integers, words
-from hwsim.cli.output import Json, Svg, Table, group, report, save_picture
-from hwsim.errors import InvalidInput, check_int
+from hwsim.cli.output import TAKES_NEGATIVES, Json, Svg, Table, group, report, save_picture
+from hwsim.errors import check_int
 from hwsim.files import read_text
 from hwsim.numerics.formats import format_of
 
 app = group("Intel AMX's tile configuration and VNNI packing.", "hwsim amx vnni")
 
+_IMAGE_BYTES = 64
 
-@app.command()
+
+@app.command(context_settings=TAKES_NEGATIVES)
 def config(
     given: Annotated[
-        list[str], typer.Argument(help="ROWSxBYTES for each tile; or 64 bytes, in hexadecimal or in a file.")
+        list[str], typer.Argument(help="ROWSxBYTES for each tile; or the 64 bytes, as a dump or in a file.")
     ],
+    form: Annotated[str | None, typer.Option(help="How to read an ambiguous dump: bytes, words or decimal.")] = None,
     as_json: Json = False,
 ) -> None:
     """Build or decode a tile configuration. It exits with 1 if LDTILECFG would fault.
@@ -32,31 +38,36 @@ def config(
     Example:
       hwsim amx config 16x64 16x64 16x64
     """
-    parts = words(given)
-    file = Path(given[0]) if len(given) == 1 and len(given[0]) < 128 and Path(given[0]).is_file() else None
-    parts = words(read_text(file)) if file else parts
-    if file and file.stat().st_size == 64:
-        found = TileConfig.decode(file.read_bytes())
-    elif 0 < len(parts) <= 8 and all(re.fullmatch(r"\d{1,3}x\d{1,5}", part, re.I) for part in parts):
-        shapes = [[int(x) for x in part.lower().split("x")] for part in parts]
-        found = TileConfig([rows for rows, _ in shapes], [colsb for _, colsb in shapes])
-    else:
-        try:
-            found = TileConfig.decode(
-                bytes.fromhex("".join(re.sub("0x|_", "", part.lower()).zfill(2) for part in parts))
-            )
-        except ValueError as error:
-            cause = error if isinstance(error, InvalidInput) else "That is no file, and no configuration."
-            raise InvalidInput(f"{cause} Or pass up to eight shapes such as 16x64.") from None
+    found, remark = _configuration(given, form)
     problems = list(found.problems())
     data = {name: getattr(found, name) for name in ("palette", "start_row", "rows", "colsb")}
     report(
         as_json,
         data | {"bytes": found.encode().hex(), "problems": problems},
+        remark,
         found,
         found.encode().hex(" ", -16),
         found=bool(problems),
     )
+
+
+def _configuration(given: list[str], form: str | None) -> Reading:
+    text = " ".join(given)
+    if len(given) == 1 and os.path.isfile(text):  # noqa: PTH113  # Path's raises if a dump is too long for a name
+        file = Path(text)
+        text = read_text(file)
+        if file.stat().st_size == _IMAGE_BYTES and not re.fullmatch(r"[\w\s,]+", text):
+            return Reading(TileConfig.decode(file.read_bytes()))
+    shapes = [re.fullmatch(r"(\d{1,3})x(\d{1,5})", part, re.I) for part in words(text)]
+    # 0x0 is an unused tile, but eight items that all start so are 64-bit words.
+    if 0 < len(shapes) <= TILES and all(shapes) and not (len(shapes) == TILES and _all_hexadecimal(text)):
+        rows, colsb = zip(*((int(shape[1]), int(shape[2])) for shape in shapes if shape), strict=True)
+        return Reading(TileConfig(rows, colsb))
+    return read_config(text, form)
+
+
+def _all_hexadecimal(text: str) -> bool:
+    return all(word.lower().startswith("0x") for word in words(text))
 
 
 @app.command()

@@ -1,50 +1,91 @@
-"""Arrays in .npy and .npz files. Nothing is unpickled."""
+"""Arrays as a command names them, FILE or FILE:NAME, and its results as .npy or .npz files."""
 
 from __future__ import annotations
 
-import ast
 import io
-import lzma
-import math
 import re
 import zipfile
-import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
-from hwsim.errors import InvalidInput, either
+from hwsim.cli.containers import DAMAGE, DAMAGE_TO_ARCHIVES, SUFFIXES, UNNAMED, contents_of
+from hwsim.errors import HwsimError, InvalidInput, either
 from hwsim.files import write_atomically
-from hwsim.numerics.arrays import Array, as_bits, as_numpy, codes_of
+from hwsim.numerics.arrays import Array, as_bits, codes_of
 from hwsim.numerics.formats import IntFormat, format_of
 
-MAX_BYTES = 4 << 30
-_BROKEN = (OSError, EOFError, ValueError, SyntaxError, LookupError, TypeError, RuntimeError)
+_SOURCE = re.compile(rf"(?P<path>.*(?:{'|'.join(map(re.escape, SUFFIXES))}))(?::(?P<name>.+))?", re.I | re.S)
+_MOST_LISTED = 12
 
 
 def read_array(source: str, key: str | None = None, dtype: str | None = None, *, typed: bool = False) -> Array:
-    """From FILE.npy, FILE.npz:NAME, or an .npz that has `key` or only one array. It is row-major and writable.
+    """From FILE:NAME, or a FILE that has `key` or only one array. It is row-major and writable.
 
     What `np.save` wrote for an ml_dtypes array has lost its type, and comes back as unsigned bit patterns.
     `dtype` says what such patterns are, and if the array must be `typed` they are refused without it.
     """
     path, name = _split(source)
+    with _reading(source):
+        contents = contents_of(Path(path))
+        array, lost_type = contents[_chosen(list(contents), name, key)]()
+        return _as_type(np.array(array, order="C"), lost_type, dtype, typed)
+
+
+def names_in(source: str) -> list[str]:
+    """The arrays that `source` offers a choice of. There are none if it stands for just one, as an .npy does."""
+    path, name = _split(source)
+    with _reading(source):
+        return [each for each in contents_of(Path(path)) if each != UNNAMED and not name]
+
+
+def is_array_file(source: str) -> bool:
+    return bool(_SOURCE.fullmatch(source))
+
+
+def name_of(source: str) -> str:
+    """The array's name in its file, or else the file's."""
+    path, name = _split(source)
+    return name or Path(path).stem
+
+
+def listed(names: list[str]) -> str:
+    shown = names if len(names) <= _MOST_LISTED else [*names[:_MOST_LISTED], f"one of {len(names) - _MOST_LISTED} more"]
+    return either(shown)
+
+
+@contextmanager
+def _reading(source: str) -> Iterator[None]:
     try:
-        with Path(path).open("rb") as file:
-            if file.read(2) != b"PK":
-                file.seek(0)
-                array, saved_as = _read_npy(file)
-            else:
-                with zipfile.ZipFile(file) as archive, archive.open(_member(archive, name, key)) as member:
-                    array, saved_as = _read_npy(member)
-        return _as_type(array, saved_as, dtype, typed)
-    except InvalidInput as error:
+        yield
+    except HwsimError as error:
         raise InvalidInput(f"Cannot read {source}: {error}") from None
-    except (*_BROKEN, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
-        cause = getattr(error, "strerror", None) or "it is truncated, or no .npy or .npz file"
+    except (*DAMAGE, *DAMAGE_TO_ARCHIVES) as error:
+        cause = getattr(error, "strerror", None) or f"it is truncated, or no {either(SUFFIXES)} file"
         raise InvalidInput(f"Cannot read {source}: {cause}.") from None
+
+
+def _split(source: str) -> tuple[str, str]:
+    match = _SOURCE.fullmatch(source)
+    return (match["path"], match["name"] or "") if match else (source, "")
+
+
+def _chosen(names: list[str], name: str, key: str | None) -> str:
+    if name:
+        found = [name] if name in names else []
+    elif key in names:
+        found = [key]
+    else:
+        found = [each for each in names if each.lower() == key or len(names) == 1]
+    if found:
+        return found[0]
+    if names == [UNNAMED]:
+        raise InvalidInput(f"its one array has no name. Leave out :{name}.")
+    raise InvalidInput(
+        f"name one of its arrays, as in FILE:NAME. Use {listed(names)}." if names else "it holds no array."
+    )
 
 
 def _as_type(array: Array, saved_as: str, dtype: str | None, typed: bool) -> Array:
@@ -66,17 +107,6 @@ def _as_type(array: Array, saved_as: str, dtype: str | None, typed: bool) -> Arr
     return array.view(format.dtype) if saved_as else as_bits(array, "it", format).to_numpy()
 
 
-def names_in(path: str) -> list[str]:
-    """The arrays of an .npz, or none if it is not one."""
-    if not zipfile.is_zipfile(path):
-        return []
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return [name.removesuffix(".npy") for name in archive.namelist()]
-    except zipfile.BadZipFile:
-        return []
-
-
 def refuse_overwriting(out: Path | None, sources: Iterable[str | None]) -> None:
     for source in filter(None, sources):
         try:
@@ -85,11 +115,6 @@ def refuse_overwriting(out: Path | None, sources: Iterable[str | None]) -> None:
             continue
         if is_same:
             raise InvalidInput(f"{out} is an input, which would be lost. Write to another file.")
-
-
-def _split(source: str) -> tuple[str, str]:
-    path, _, name = source.rpartition(":") if re.search(r"\.npz:[^/\\]+$", source, re.I) else (source, "", "")
-    return path, name
 
 
 def write_arrays(path: Path, arrays: dict[str, Array]) -> None:
@@ -108,27 +133,3 @@ def write_arrays(path: Path, arrays: dict[str, Array]) -> None:
     else:
         raise InvalidInput(f"There are {len(plain)} results ({', '.join(plain)}), and {path} holds one. Name an .npz.")
     write_atomically(path, buffer.getvalue())
-
-
-def _member(archive: zipfile.ZipFile, name: str, key: str | None) -> str:
-    members = {member.removesuffix(".npy"): member for member in archive.namelist()}
-    found = [x for x in members if x == name] if name else [x for x in members if x.lower() == key or len(members) == 1]
-    if not found:
-        raise InvalidInput(f"it has {either(members or ['nothing'])}. Name one, as in FILE.npz:NAME.")
-    return members[found[0]]
-
-
-def _read_npy(file: IO[bytes]) -> tuple[Array, str]:
-    """NumPy's own reader refuses the "<f1" that it writes for e5m2, and allocates whatever a header claims."""
-    major, _ = np.lib.format.read_magic(file)
-    length = int.from_bytes(file.read(2 if major == 1 else 4), "little")
-    header = ast.literal_eval(file.read(min(length, 10_000)).decode("latin1").strip())
-    descr, shape = header["descr"], tuple(header["shape"])
-    if not isinstance(descr, str) or "O" in descr:
-        raise InvalidInput("it holds Python objects or records. Save an array of numbers.")
-    raw = re.fullmatch(r"([<>|=]?)(?:V([1248])|f1)", descr)
-    dtype = np.dtype(f"{'>' if raw[1] == '>' else '<'}u{raw[2] or 1}" if raw else descr)
-    if not 0 <= (size := math.prod(shape) * dtype.itemsize) <= MAX_BYTES:
-        raise InvalidInput(f"its array has {size} bytes, over the limit of {MAX_BYTES >> 30} GB.")
-    array = np.frombuffer(file.read(size), dtype).reshape(shape, order="F" if header["fortran_order"] else "C")
-    return np.array(as_numpy(array, "it"), order="C"), "" if not raw else "e5m2" if "f" in descr else "bits"

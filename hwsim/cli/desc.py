@@ -183,15 +183,11 @@ def solve(
     Example:
       hwsim desc solve '1024 + row*128 + (2*k ^ row%8*16)'
     """
-    from hwsim.cli.arrays import read_array
+    from hwsim.cli.arrays import is_array_file, read_array
     from hwsim.cli.formulas import tabulate
 
     sizes, format = _operand(None, "a", shape, dtype)
-    table = (
-        read_array(addresses)
-        if re.search(r"\.np[yz]", addresses, re.I)
-        else tabulate(addresses, row=sizes[0], k=sizes[1])
-    )
+    table = read_array(addresses) if is_array_file(addresses) else tabulate(addresses, row=sizes[0], k=sizes[1])
     try:
         descriptor = solve_descriptor(table, format, _major(major))
     except NoDescriptor as reason:

@@ -33,7 +33,7 @@ def command(
     Example:
       hwsim diagnose a.npy b.npy d.npy --dtype bf16
     """
-    (a, b, actual), addend, types = read_operands(files, 3, c, dtype, acc, out_dtype)
+    (a, b, actual), addend, addend_source, types, remark = read_operands(files, 3, c, dtype, acc, out_dtype)
     if actual.dtype.kind == "u" and not out_dtype:
         raise InvalidInput("The output holds bit patterns. Say what they are, with --out-dtype.")
     sizes: Any = integers(tile, "--tile", 3) if tile else None
@@ -41,10 +41,11 @@ def command(
         a, b, actual, addend, arch, unit, types, acc, tile=sizes, previous=read_array(previous) if previous else None
     )
     save_picture(svg, found)
-    data = {name: getattr(found, name) for name in ("verdict", "cause", "share", "others")}
+    data = {name: getattr(found, name) for name in ("verdict", "cause", "share", "others", "note")}
     report(
         as_json,
-        data | {"elements": actual.size, "mismatches": found.mismatch.count},
+        data | {"elements": actual.size, "mismatches": found.mismatch.count, "c": addend_source},
+        remark,
         found,
         found=found.verdict != "correct",
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from hwsim.errors import InvalidInput
-from hwsim.files import read_text
+from hwsim.files import MAX_TEXT, decoded, read_text
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import Format, IntFormat
 from hwsim.numerics.ptx_text import opcode_in
@@ -104,4 +104,6 @@ def full_opcode(line: str) -> str:
 
 def text_or_file(given: str) -> str:
     """An s-expression itself, "-" for standard input, or a file."""
-    return given if given.lstrip().startswith("(") else sys.stdin.read() if given == "-" else read_text(Path(given))
+    if given == "-":
+        return decoded(sys.stdin.buffer.read(MAX_TEXT))
+    return given if given.lstrip().startswith("(") else read_text(Path(given))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from typing import Annotated, Any
 
 import typer
 
 from hwsim import tileir
-from hwsim.cli.arrays import read_array
+from hwsim.cli.arrays import is_array_file, read_array
 from hwsim.cli.inputs import integer, text_or_file, values
 from hwsim.cli.output import Arch, Json, group, report
 from hwsim.errors import Fault, InvalidInput
@@ -81,7 +80,7 @@ def _given(
     for name, value in map(_pair, buffers or ()):
         if name not in formats:
             raise InvalidInput(f"The terms have no buffer {name!r}. They have {list(formats)}.")
-        is_file = re.search(r"\.np[yz]", value, re.I)
+        is_file = is_array_file(value)
         arrays[name] = read_array(value, name, formats[name].name) if is_file else values(value, formats[name], name)
     return arrays, {name: integer(value, name) for name, value in map(_pair, variables or ())}
 

@@ -34,13 +34,14 @@ def command(
       hwsim matmul a.npy b.npy --dtype bf16 --out expected.npy
     """
     refuse_overwriting(out, [*files, c])
-    (a, b), addend, types = read_operands(files, 2, c, dtype, acc)
+    (a, b), addend, addend_source, types, remark = read_operands(files, 2, c, dtype, acc)
     d = matmul(
         a, b, addend, arch, unit, types, acc, promote_every=promote_every, split_k=split_k, progress=sys.stderr.isatty()
     )
     write_arrays(out, {"d": d})
     report(
         as_json,
-        {"out": out, "shape": d.shape, "dtype": format_of(d.dtype)},
+        {"out": out, "shape": d.shape, "dtype": format_of(d.dtype), "c": addend_source},
+        remark,
         f"Wrote {d.shape} of {format_of(d.dtype)} to {out}.",
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,10 +12,15 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from hwsim.errors import InvalidInput
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Svg = Annotated[Path | None, typer.Option(help="Also save a picture to this file.")]
 Arch = Annotated[str, typer.Option(help="The chip, such as sm_90 or H100.")]
 TAKES_NEGATIVES = {"ignore_unknown_options": True}
+
+# Those that a terminal obeys, and those that reverse the text around them.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Table(NamedTuple):
@@ -42,14 +48,20 @@ def report(as_json: bool, data: dict[str, Any], *parts: object, found: bool = Fa
     if as_json:
         print(json.dumps(_plain(data)))
     else:
-        for part in (x for x in parts if x not in (None, False, "", [])):  # a finding may be falsy too
-            _print_table(part) if isinstance(part, Table) else print(part)
+        shown = (part for part in parts if part not in (None, False, "", []))  # a finding may be falsy too
+        _print("".join(_table_text(part) if isinstance(part, Table) else f"{printable(part)}\n" for part in shown))
     if found:
         raise typer.Exit(1)
 
 
+def printable(text: object) -> str:
+    """With control characters as escapes, since text from a file must not steer the terminal."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
+
 def complain(kind: str, message: object) -> None:
-    typer.echo(f"{typer.style(kind, 'red' if kind == 'error' else 'yellow', bold=True)}: {message}", err=True)
+    label = typer.style(kind, "red" if kind == "error" else "yellow", bold=True)
+    typer.echo(f"{label}: {printable(message)}", err=True)
 
 
 def save_picture(path: Path | None, thing: object, **options: Any) -> None:
@@ -59,8 +71,19 @@ def save_picture(path: Path | None, thing: object, **options: Any) -> None:
         show(thing, **options).save(path)
 
 
-def _print_table(table: Table) -> None:
-    headings, *rows = ([str(cell) for cell in row] for row in (table.headings, *table.rows))
+def _print(text: str) -> None:
+    try:
+        print(text, end="")
+    except UnicodeEncodeError as error:
+        print(text.encode("ascii", "backslashreplace").decode(), end="")
+        raise InvalidInput(
+            f"The command ran, but the terminal's {sys.stdout.encoding} cannot encode {error.object[error.start]!a}, "
+            "so the report has escapes. Pass --json, or use a UTF-8 terminal and names."
+        ) from None
+
+
+def _table_text(table: Table) -> str:
+    headings, *rows = ([printable(cell) for cell in row] for row in (table.headings, *table.rows))
     widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
     if sys.stdout.isatty():
         import rich.box
@@ -75,10 +98,11 @@ def _print_table(table: Table) -> None:
         console = rich.console.Console(markup=False, highlight=False, emoji=False)
         # Text may wrap, but a grid of numbers is never squeezed.
         console.width = max(console.width, sum(min(width, 24) + 3 for width in widths))
-        console.print(drawn)
-    else:
-        for row in (headings, *rows):
-            print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        with console.capture() as captured:
+            console.print(drawn)
+        return captured.get()
+    lines = ("  ".join(map(str.ljust, row, widths)) for row in (headings, *rows))
+    return "".join(f"{line.rstrip()}\n" for line in lines)
 
 
 def _plain(value: Any) -> Any:

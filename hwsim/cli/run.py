@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 import warnings
@@ -13,7 +12,8 @@ import numpy as np
 import typer
 
 from hwsim import ptx
-from hwsim.cli.arrays import MAX_BYTES, read_array, refuse_overwriting, write_arrays
+from hwsim.cli.arrays import name_of, read_array, refuse_overwriting, write_arrays
+from hwsim.cli.containers import check_size
 from hwsim.cli.inputs import integer, integers
 from hwsim.cli.output import Json, Table, report
 from hwsim.errors import Fault, Hazard, HazardWarning, InvalidInput
@@ -49,7 +49,7 @@ def command(
     """Run a kernel from its PTX. Input files are never changed, and --out is written only after a clean run.
 
     \b
-    An argument is a number, null, or an array: FILE.npy, FILE.npz:NAME or zeros:TYPE:SHAPE.
+    An argument is a number, null, or an array: FILE, FILE:NAME or zeros:TYPE:SHAPE.
     NAME= before an array names it in --out. After it, ,box=64x64,swizzle=128,dtype=bf16 makes it a tensor map.
 
     \b
@@ -123,7 +123,7 @@ class _Arrays:
         is_new = source.startswith("zeros:")
         if is_new or source not in self.by_source:
             self.by_source[source] = _zeros(source) if is_new else read_array(source, dtype=options.get("dtype"))
-            name = named[1] if named else f"arg{index}" if is_new else Path(source.rpartition(".npz:")[2]).stem
+            name = named[1] if named else f"arg{index}" if is_new else name_of(source)
             name += f"_{index}" * (name in self.named)
             self.named[name] = self.by_source[source]
             self.fresh += [name] * is_new
@@ -138,6 +138,8 @@ class _Arrays:
 def _zeros(source: str) -> Array:
     _, type, shape = (*source.split(":", 2), "")[:3]
     sizes, dtype = integers(shape, f"The shape in {source}"), format_of(type).dtype
-    if min(sizes) < 0 or len(sizes) > 32 or math.prod(sizes) * dtype.itemsize > MAX_BYTES:
-        raise InvalidInput(f"{source} is negative, or over the limit of {MAX_BYTES >> 30} GB.")
-    return np.zeros(sizes, dtype)
+    try:
+        check_size(sizes, dtype.itemsize)
+        return np.zeros(sizes, dtype)
+    except ValueError as error:  # NumPy's too, for more axes than it has
+        raise InvalidInput(f"Cannot make {source:.200}: {error}") from None

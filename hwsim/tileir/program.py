@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import os
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hwsim.errors import InvalidInput
+from hwsim.files import decoded, read_text
 from hwsim.numerics.formats import Format
 from hwsim.tileir.builder import TERM_HEADS, Builder
 from hwsim.tileir.limits import MAX_CHARACTERS
@@ -83,14 +83,9 @@ def _define(form: Sexpr, builder: Builder) -> str:
 
 def _text_of(source: object) -> str:
     if isinstance(source, os.PathLike):
-        try:
-            with Path(source).open("rb") as file:
-                source = file.read(4 * MAX_CHARACTERS + 4)
-        except OSError as error:
-            raise InvalidInput(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from None
-    if isinstance(source, bytes):
-        is_utf16 = source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        source = source.decode("utf-16" if is_utf16 else "utf-8", "surrogateescape" if not is_utf16 else "replace")
+        source = read_text(Path(source))
+    elif isinstance(source, bytes):
+        source = decoded(source)
     if isinstance(source, list | tuple) and all(isinstance(text, str) for text in source):
         source = "\n".join(source)
     if not isinstance(source, str):

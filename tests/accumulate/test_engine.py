@@ -60,3 +60,9 @@ print(len(results), sum(_run.stats.cache_hits.values()))
 """
     environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_CPU_NAME": "generic"}
     assert [run_python(source, env=environment) for _ in range(2)] == ["1 0", "1 1"]
+
+    cached = list(tmp_path.rglob("*.nb[ic]"))
+    for path in cached:
+        path.write_bytes(path.read_bytes()[:40])
+    assert run_python(source, env=environment) == "1 0"
+    assert all(path.stat().st_size > 40 for path in cached), "a damaged cache is rebuilt"

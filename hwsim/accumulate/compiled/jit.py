@@ -29,11 +29,21 @@ def kernel(signature: Any) -> Callable[[Function], Function]:
         function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:12] + f"_{LANES}"
         options = {"nogil": True, "error_model": "numpy", "_nrt": False}
         try:
-            return cast(Function, numba.njit(signature, cache=True, **options)(function))
+            return cast(Function, _through_cache(numba.njit(cache=True, **options)(function), signature))
         except (RuntimeError, OSError):  # nowhere to write a cache
             return cast(Function, numba.njit(signature, **options)(function))
 
     return compile
+
+
+def _through_cache(dispatcher: Any, signature: Any) -> Any:
+    try:
+        dispatcher.compile(signature)
+    except Exception:  # Unpickling a damaged cache can raise anything. A fault of the kernel's own will come again.
+        dispatcher.recompile()  # this empties the cache's index
+        dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
 
 
 def entry_point(compiled: Any) -> Callable[..., None]:

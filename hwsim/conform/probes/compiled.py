@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from hwsim.conform.job import Job
+from hwsim.conform.probes.launches import read_launches
 from hwsim.conform.probes.writing import Built, Probe, seed_of
+from hwsim.files import read_text
 from hwsim.gemm import matmul
 from hwsim.isa.chips import Chip
 from hwsim.numerics.arrays import Array
@@ -26,8 +27,8 @@ _RESULTS = ("d", "roots", "histogram", "partials", "flags")
 
 def probes(chip: Chip, folder: Path = FOLDER) -> Iterator[Probe]:
     index = folder / "launches.json"
-    for name, launch in (json.loads(index.read_text()) if index.exists() else {}).items():
-        source = (folder / f"{name}.ptx").read_text()
+    for name, launch in (read_launches(index) if index.exists() else {}).items():
+        source = read_text(folder / f"{name}.ptx")
         if chip.number == 90 or (chip.number >= 80 and re.search(r"\.target sm_80\b", source)):
             yield Probe(f"kernel-{name}", partial(_kernel, chip, name, source, launch))
 
