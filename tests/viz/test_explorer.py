@@ -8,6 +8,7 @@ import pytest
 
 import hwsim
 from hwsim.layout import Swizzle
+from hwsim.tcgen05 import SharedDescriptor
 from hwsim.viz.explorer.families import FAMILIES
 from hwsim.warpgroup import Descriptor
 from tests.support import cli
@@ -83,6 +84,34 @@ def test_its_addresses_and_decoding_equal_the_models(page):
         script = f"(descriptor => range(72).map(row => range({256 // width}).map(k => {address})))(decode({text!r}))"
         expected = Descriptor.from_bits(text).addresses((72, 256 // width), type, major)
         assert json.loads(page.evaluate(f"JSON.stringify({script})")) == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("descriptor", "type", "major"),
+    [
+        (SharedDescriptor(0x400, 1024, 512, 128, chunk=32), "tf32", "MN"),
+        (SharedDescriptor(0x470, 0x4000, 1024, 128, absolute_lbo=True), "u8", "K"),
+        (SharedDescriptor(0x800, 2048, 512, 64), "u8", "MN"),
+    ],
+    ids=["32-byte chunks", "absolute LBO", "MN-major bytes"],
+)
+def test_its_tcgen05_addresses_equal_the_models(page, descriptor, type, major):
+    width = hwsim.numerics.format_of(type).bits
+    address = f"addressOf(decode('{descriptor:#x}'), {major!r}, {width}, row, k)"
+    found = page.evaluate(f"JSON.stringify(range(128).map(row => range({256 // width}).map(k => {address})))")
+    assert json.loads(found) == descriptor.addresses((128, 256 // width), type, major).tolist()
+
+
+def test_tensor_memory(page):
+    page.select_option("#family", "tcgen05")
+    cell(page, "d", 17, 3).click()
+    assert "Held by tensor-memory lane 33, column 3" in readout(page)  # M = 64 uses 16 lanes of each 32
+    page.select_option("#types", "tf32 \u00d7 tf32 \u2192 f32")
+    page.click("#to-descriptors")
+    page.select_option("#major", "MN")
+    assert page.input_value("#swizzle") == "128-wide"
+    assert page.is_visible("#memory")
+    assert not page.is_visible("#descriptor-notes")
 
 
 def test_every_instruction_has_the_models_holders(page):

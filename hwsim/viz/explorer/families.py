@@ -16,13 +16,26 @@ from hwsim.isa.selection import gemm_forms
 from hwsim.layout import Layout
 from hwsim.layout.threadmap import Mode
 from hwsim.numerics.formats import FORMATS
-from hwsim.warpgroup import Tile
+from hwsim.tcgen05 import SharedDescriptor
+from hwsim.tcgen05 import layouts as tensor_layouts
+from hwsim.tcgen05.address import LANES
+from hwsim.tcgen05.instruction_descriptor import KINDS
+from hwsim.warpgroup import Descriptor, Tile
 from hwsim.warpgroup.descriptor import MAJORS, Major
 
 SWIZZLES = (0, 32, 64, 128)
 _WIDTHS = (8, 16, 32, 64, 128, 256)
 _ADDRESSES = {"a": 0x400, "b": 0x4400}
 _LIKE_ANOTHER = ("u8", "u4", "e5m2", "e5m2fnuz")  # their layouts are those of s8, s4 and e4m3
+_TCGEN05_TYPES = (
+    ("f16", "f16", "f32"),
+    ("f16", "bf16", "f32"),
+    ("tf32", "tf32", "f32"),
+    ("f8f6f4", "e4m3", "f32"),
+    ("i8", "s8", "s32"),
+)
+"""The kind, and the types of the inputs and of D."""
+_CELL_BITS = 32
 
 
 class Holding(NamedTuple):
@@ -91,7 +104,10 @@ def _entry(op: Instruction) -> Entry:
 
 
 def _usual_descriptors(
-    types: tuple[str, str, str], shape: tuple[int, int, int], majors: tuple[Major, ...]
+    types: tuple[str, str, str],
+    shape: tuple[int, int, int],
+    majors: tuple[Major, ...],
+    adapted: Callable[[Descriptor], Descriptor] = lambda descriptor: descriptor,
 ) -> dict[str, dict[str, str]]:
     """Those of tiles that are packed as TMA writes them."""
     m, n, k = shape
@@ -99,10 +115,35 @@ def _usual_descriptors(
 
     def usual(name: str, swizzle: int, major: Major) -> str:
         tile = Tile.packed(*operands[name], operand=name, swizzle=swizzle, major=major, address=_ADDRESSES[name])
-        return f"{tile.descriptor():#018x}"
+        return f"{adapted(tile.descriptor()):#018x}"
 
     modes = product(SWIZZLES, majors)
     return {f"{swizzle} {major}": {name: usual(name, swizzle, major) for name in "ab"} for swizzle, major in modes}
+
+
+def _tcgen05_entries() -> Iterator[Entry]:
+    """One CTA's. A lane of tensor memory stands for a thread, and a column for a register."""
+    for (kind, type, output), m, n in product(_TCGEN05_TYPES, (128, 64), _WIDTHS):
+        if m == 128 and n == 8:
+            continue  # there N is a multiple of 16
+        k, bits = KINDS[kind].k, FORMATS[type].bits
+        lanes = tensor_layouts.row_lanes(m)[0].tolist()
+        types, shape = (type, type, output), (m, n, k)
+        holdings = {"a": _in_tensor_memory(lanes, k, bits), "d": _in_tensor_memory(lanes, n, _CELL_BITS)}
+        majors = MAJORS if bits == 16 or (bits == 8 and n > 8) else MAJORS[:1]
+        descriptors = _usual_descriptors(types, shape, majors, SharedDescriptor.of)
+        if type == "tf32":  # MN-major, it has a swizzle of its own, whose atoms are four lines of 128 bytes
+            wide = {name: SharedDescriptor(start, 1024, 512, 128, chunk=32) for name, start in _ADDRESSES.items()}
+            descriptors["128-wide MN"] = {name: f"{descriptor:#018x}" for name, descriptor in wide.items()}
+        opcode = f"tcgen05.mma.cta_group::1.kind::{kind} ({type}, M = {m}, N = {n})"
+        yield Entry(opcode, types, shape, holdings, descriptors)
+
+
+def _in_tensor_memory(lanes: list[int], length: int, bits: int) -> Holding:
+    """Row r lies along `lanes[r]`, from the low bits of its first column up."""
+    starts = tuple(lanes.index(lane) * length if lane in lanes else None for lane in range(LANES))
+    places = (divmod(value * bits, _CELL_BITS) for value in range(length))
+    return Holding(starts, tuple(range(length)), tuple((column, low, low + bits - 1) for column, low in places))
 
 
 def _amx_entries() -> Iterator[Entry]:
@@ -124,6 +165,7 @@ def _amx_entries() -> Iterator[Entry]:
 
 FAMILIES = (
     _of_unit("sm_90", "wgmma", "wgmma (Hopper)", holder="thread", group=("warp", 32)),
+    Family("tcgen05", "tcgen05 (Blackwell)", _tcgen05_entries, holder="tensor-memory lane", slot="column"),
     _of_unit("sm_90", "mma", "mma.sync"),
     _of_unit("sm_90", "wmma", "wmma"),
     _of_unit("sm_70", "wmma", "wmma (Volta)"),

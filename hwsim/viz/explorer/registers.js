@@ -46,7 +46,7 @@ function showMatrix(family, op, name, element, lane) {
   const [rows, cols] = shapeOf(op, name);
   const at = ({ row, col }) => [row, col];
   const isEither = name in op.holdings && name !== "d" && Object.keys(op.descriptors).length > 0;
-  const where = name in op.holdings ? `by ${family.holder}${isEither ? ", if it is given in registers" : ""}` : "in shared memory: see lesson 3";
+  const where = name in op.holdings ? `by ${family.holder}${isEither ? ", unless a descriptor gives it" : ""}` : "in shared memory: see lesson 3";
   grids[name].show({
     key: `${family.id} ${op.opcode}`,
     caption: `${name.toUpperCase()}, ${rows} × ${cols}, ${where}`,
