@@ -29,17 +29,19 @@ class Reading(NamedTuple):
 
 def read_config(text: str, form: str | None) -> Reading:
     """Without a `form`, the reading is the only possible one, or else the only one that LDTILECFG would take."""
-    text = _LABEL.sub("", _XXD_LINE.sub(r"\1", text.lower().replace("\r", "")))
+    text = _LABEL.sub("", _XXD_LINE.sub(r"\1", "\n".join(text.lower().splitlines())))
     text = _REPEAT.sub(lambda run: " ".join([run[1]] * int(run[2])), text)
-    items = [re.sub(r"_|u?l{0,2}$", "", item) for item in words(text)]
+    items = [re.sub(r"_|u?l{0,2}$", "", item) for item in words(re.sub('[`"]', " ", text))]
     forms = [check_choice("--form", form, tuple(FORMS))] if form else _possible_forms(items)
     readings: dict[TileConfig, str] = {}
     for each in forms:
         if image := _image(items, each):
             readings.setdefault(TileConfig.decode(image), each)
     if not readings:
+        stray = next((item for item in items if not re.fullmatch(r"-?(0x)?[0-9a-f]+", item)), None)
+        cause = f"{stray!r:.60} is no file, and no number" if stray else f"These {len(items)} numbers do not fit"
         raise InvalidInput(
-            "That is no file, and no configuration. Pass exactly 64 bytes, as bytes or as 16-, 32- or 64-bit words. "
+            f"{cause}. Pass exactly 64 bytes, as bytes or as 16-, 32- or 64-bit words. "
             "Or pass up to eight shapes such as 16x64."
         )
     if len(readings) == 1:

@@ -62,6 +62,13 @@ class CuteSwizzle:
         swizzled: Addresses = address ^ (address >> source) % (1 << self.bits) << target
         return swizzled
 
+    def describe(self) -> str:
+        source, target = (f"{low}-{low + self.bits - 1}" if self.bits > 1 else str(low) for low in self._fields)
+        effect = (
+            f"address bits {source} flip bits {target}" if self.bits > 1 else f"address bit {source} flips bit {target}"
+        )
+        return f"{self} on bytes: {effect if self.bits else 'addresses are unchanged'}"
+
     @property
     def _fields(self) -> tuple[int, int]:
         """The lowest bit of the field that is read, and of the one that is flipped."""

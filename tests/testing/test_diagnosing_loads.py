@@ -52,6 +52,8 @@ def test_a_wmma_gemm_that_loads_a_with_m_as_its_leading_dimension():
         ({"stride": {"a": 32}}, "row-major A, but loads it with a leading dimension of 32. It should be 64"),
         ({"pointer": {"a": 32}}, "row-major A is computed with a leading dimension of 32"),
         ({"pointer": {"a": 128}, "stride": {"a": 128}}, "row-major A with a leading dimension of 128"),
+        ({"pointer": {"a": 40}, "stride": {"a": 40}}, "row-major A with a leading dimension of 40"),
+        ({"pointer": {"b": 56}, "stride": {"b": 56}}, "row-major B with a leading dimension of 56"),
         ({"pointer": {"b": 64}, "stride": {"b": 64}}, "row-major B with a leading dimension of 64. It should be 16"),
         ({"orders": "col.row", "stride": {"a": 64}}, "column-major A, but loads it with a leading dimension of 64"),
         (
@@ -72,7 +74,7 @@ def test_wrong_strides_and_offsets_of_each_operand_and_order(mistake, words):
 
 def test_a_row_offset_is_blamed_on_the_load():
     same_rows = hwsim.matmul(np.vstack([A[:16], A[:16]]), B)
-    assert found(A, B, same_rows, unit="wmma").endswith("wrong rows of A: it makes rows 16-31 from 0-15.")
+    assert found(A, B, same_rows).endswith("wrong rows of A: it makes rows 16-31 from 0-15.")
     # A store would move C with the product, and a load leaves it in place.
     c = random_matrix(2, (32, 16), "f32")
     assert found(A, B, hwsim.matmul(A[::-1], B, c), c, unit="wmma").startswith("[load-offset]")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
@@ -41,6 +41,10 @@ class Mistake(NamedTuple):
     one_panel: bool = False  # every K step is 32 bytes
     panel: float | None = None  # times the right stride
     transposed: bool = False
+
+
+Mistakes = Callable[[int, Major, bool], Iterator[Mistake]]
+"""For a swizzle and a major, and whether the unit can transpose the type."""
 
 
 def _mistakes(swizzle: int, major: Major, can_transpose: bool) -> Iterator[Mistake]:
@@ -82,7 +86,7 @@ def _mistakes(swizzle: int, major: Major, can_transpose: bool) -> Iterator[Mista
         )
     for size in _SIZES:
         yield Mistake("stride-wrong", f"SBO is wrongly {size} bytes for {{}}", sbo=size)
-        if not swizzle or major == "MN":
+        if not swizzle or (major == "MN" and size):
             yield Mistake("stride-wrong", f"LBO is wrongly {size} bytes for {{}}", lbo=size)
 
 
@@ -94,9 +98,19 @@ def other_tilings(case: Case) -> list[Misreading]:
     return _played_out(case, _tilings(case)[1:])
 
 
-def _played_out(case: Case, tilings: list[tuple[int, ...]]) -> list[Misreading]:
+def unset_lbo(case: Case) -> list[Misreading]:
+    """It repeats whole tiles of rows, as a load that forgets its row offset does. So it has a lower row of its own."""
+
+    def mistakes(swizzle: int, major: Major, can_transpose: bool) -> Iterator[Mistake]:
+        if swizzle and major == "MN":
+            yield Mistake("stride-wrong", "LBO is wrongly 0 bytes for {}", lbo=0)
+
+    return _played_out(case, _tilings(case), mistakes)
+
+
+def _played_out(case: Case, tilings: list[tuple[int, ...]], mistakes: Mistakes = _mistakes) -> list[Misreading]:
     """A bare wrong number comes after any reason for it."""
-    found = (misreading for sizes in tilings for misreading in _misreadings(case, sizes))
+    found = (misreading for sizes in tilings for misreading in _misreadings(case, sizes, mistakes))
     return sorted(found, key=lambda misreading: misreading.cause.code == "stride-wrong")
 
 
@@ -116,7 +130,7 @@ def _tilings(case: Case) -> list[tuple[int, ...]]:
     return list(dict.fromkeys(map(clipped, tiles)))
 
 
-def _misreadings(case: Case, sizes: tuple[int, ...]) -> Iterator[Misreading]:
+def _misreadings(case: Case, sizes: tuple[int, ...], mistakes: Mistakes) -> Iterator[Misreading]:
     format, is_whole = case.formats[0], sizes == case.shape
     tiling = [] if is_whole else ["tiles of {} x {} x {}".format(*sizes)]
     can_transpose = format.bits == 16 or (format.bits == 8 and "tcgen05" in case.units.names)
@@ -130,7 +144,7 @@ def _misreadings(case: Case, sizes: tuple[int, ...]) -> Iterator[Misreading]:
     for (a_major, b_major), swizzle in product(_MAJOR_PAIRS[: len(majors) ** 2], _SWIZZLES):
         a, b = stored["a", a_major, swizzle], stored["b", b_major, swizzle]
         layout = ["-major and ".join(dict.fromkeys((a_major, b_major))) + "-major", str(Swizzle(swizzle))]
-        for mistake in _mistakes(swizzle, a_major, can_transpose):
+        for mistake in mistakes(swizzle, a_major, can_transpose):
             # How a swizzle was meant to be is just what those mistakes leave open.
             details = tiling if mistake.code in ("swizzle", "row-major-tile") else layout + tiling
             text = f"{mistake.description} ({', '.join(details)})." if details else f"{mistake.description}."

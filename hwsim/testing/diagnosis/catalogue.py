@@ -48,6 +48,7 @@ FAMILIES = (
     Family(loops.stale_accumulators),
     Family(placement.output_leading_dimensions),
     Family(placement.misplaced_loads),
+    Family(addressing.unset_lbo, _WITH_DESCRIPTORS),
     Family(placement.repeated_stores),
     Family(placement.permuted_elements),
     Family(addressing.other_tilings, _WITH_DESCRIPTORS, last_resort=True),

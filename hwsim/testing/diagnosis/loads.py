@@ -36,6 +36,7 @@ from hwsim.testing.diagnosis.units import AMX
 
 _TILE_LINES = (16, 8, 32, 64)
 _PADDINGS = (1, 4, 8, 16)
+_SEARCH_DISTANCE = 256
 _OFFSETS = (1, 2, 4, 8, 16, 32, 64)
 
 
@@ -58,6 +59,10 @@ class _Stored:
     def ld(self) -> int:
         return int(self.lines.shape[1])
 
+    @property
+    def line(self) -> str:
+        return "column" if self.order == "column-major" else "row"
+
     def place(self, indices: Array) -> tuple[Array, Array]:
         """The line of each element of these rows or columns, and its place along the line."""
         index, k = indices[:, None], np.arange(self.codes.shape[1])
@@ -65,7 +70,9 @@ class _Stored:
             return index, k
         return k // self.group, index * self.group + k % self.group
 
-    def read(self, indices: Array, *, outer: int, inner: int, height: int = 1, offset: int = 0) -> Array:
+    def read(
+        self, indices: Array, *, outer: int | Array, inner: int | Array, height: int = 1, offset: int = 0
+    ) -> Array:
         """With tiles of `height` lines, found by the leading dimension `outer` and read by `inner`."""
         line, along = self.place(indices)
         addresses = line // height * height * outer + line % height * inner + along + offset
@@ -103,7 +110,7 @@ def leading_dimensions(case: Case) -> Iterator[Misreading]:
         for (a_ld, b_ld), height in product(pairs, (None, _TILE_LINES[0])):
             if a_ld != a.ld and b_ld != b.ld:
                 text = f"The leading dimensions of {a} and {b} are {a_ld} and {b_ld}"
-                text += f" within each tile of {height} lines" if height else ""
+                text += f" within each tile of {height} x {height}" if height else ""
                 cause = Cause("leading-dimension", f"{text}. They should be {a.ld} and {b.ld}.")
                 yield Misreading(cause, _load_stride(a, a_ld, height), _load_stride(b, b_ld, height))
 
@@ -129,29 +136,42 @@ def _wrong_strides(case: Case, stored: _Stored) -> Iterator[Misreading]:
     def mistake(text: str, reader: Reader) -> Misreading:
         return misreading_of(stored.name, Cause("leading-dimension", text), reader)
 
-    for ld in dict.fromkeys((*candidates, *(right + padding for padding in _PADDINGS))):
+    for ld in dict.fromkeys((*candidates, *(right + padding for padding in _PADDINGS), *_fitted_strides(case, stored))):
         if ld in (right, 0):
             continue
         wrong = f"a leading dimension of {ld}{reasons.get(ld, '')}. It should be {right}."
         yield mistake(f"The kernel loads {stored} with {wrong}", _load_stride(stored, ld, None))
         for height in heights:
-            text = f"The kernel finds each tile of {height} lines of {stored}, but loads it with {wrong}"
+            text = f"The kernel finds each tile of {height} {stored.line}s of {stored}, but loads it with {wrong}"
             yield mistake(text, _load_stride(stored, ld, height))
-            text = f"The pointer to each tile of {height} lines of {stored} is computed with {wrong}"
+            text = f"The pointer to each tile of {height} {stored.line}s of {stored} is computed with {wrong}"
             yield mistake(text, partial(stored.read, outer=ld, inner=right, height=height))
     for padding in _PADDINGS:
-        text = f"The kernel loads {stored} with a leading dimension of {right}, but its lines are padded."
+        text = f"The kernel loads {stored} with a leading dimension of {right}, but its {stored.line}s are padded."
         yield mistake(f"{text} It should be {right + padding}.", partial(stored.read_from_padded, padding=padding))
+
+
+def _fitted_strides(case: Case, stored: _Stored) -> list[int]:
+    """Of all leading dimensions near the right one, those that come closest to the first wrong output."""
+    row, col = divmod(int(case.wrong.argmax()), len(case.b))
+    operand = "AB".index(stored.name)
+    index, other = (row, case.b[col]) if stored.name == "A" else (col, case.a[row])
+    lds = np.arange(max(1, stored.ld - _SEARCH_DISTANCE), stored.ld + _SEARCH_DISTANCE)[:, None]
+    sums = case.values(stored.read(np.array([index]), outer=lds, inner=lds), operand) @ case.values(other, 1 - operand)
+    target = case.output_values(case.actual[row, col : col + 1]) - case.values(case.c[row, col : col + 1], 2)
+    errors = np.abs(sums - target)
+    return [int(lds[i, 0]) for i in np.argsort(errors)[:3] if errors[i] <= 2 * case.slack[row, col]]
 
 
 def pointer_offsets(case: Case) -> Iterator[Misreading]:
     """A load that starts a few elements off. Offsets of whole rows of the output are `placement`'s."""
     for stored in (each for storages in _storages(case) for each in storages):
         along_k = 1 if stored.group is None else stored.ld
-        for step, distance, sign in product(dict.fromkeys((1, along_k)), _OFFSETS, (1, -1)):
-            amount = f"{distance} {'element' if step == 1 else 'line'}{'s' if distance > 1 else ''}"
+        for distance, sign in product(dict.fromkeys((*_OFFSETS, *(along_k * x for x in _OFFSETS))), (1, -1)):
+            count, noun = (distance, "element") if distance % stored.ld else (distance // stored.ld, stored.line)
+            amount = f"{count} {noun}{'s' if count > 1 else ''}"
             text = f"The load of {stored} starts {amount} too {'late' if sign > 0 else 'early'}."
-            reader = partial(stored.read, outer=stored.ld, inner=stored.ld, offset=sign * distance * step)
+            reader = partial(stored.read, outer=stored.ld, inner=stored.ld, offset=sign * distance)
             yield misreading_of(stored.name, Cause("load-offset", text), reader)
 
 
