@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from hwsim.conform.devices import NoHardware, Origin
-from hwsim.conform.job import MAP_BYTES, Job, Outcome, mapped_view
+from hwsim.conform.job import MAP_BYTES, Job, Outcome, clear_pointers, mapped_view, set_pointers
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import format_of
 
 _DATA_TYPES = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "f64": "FLOAT64", "tf32": "TFLOAT32"}
 _DATA_TYPES |= {"f32_ftz": "FLOAT32_FTZ", "tf32_ftz": "TFLOAT32_FTZ"}
+_PORTABLE_CLUSTER = 8
 
 
 class DriverError(Exception):
@@ -41,8 +44,9 @@ class Gpu:
             for part in ("MAJOR", "MINOR")
         )
         name, version = self._call("cuDeviceGetName", 128, device).partition(b"\0")[0], self._call("cuDriverGetVersion")
+        kind = "simulator" if name.startswith(b"hwsim") else "gpu"  # under hwsim exec
         self.origin = Origin(
-            "gpu", name.decode(), f"sm_{major}{minor}", f"CUDA {version // 1000}.{version % 1000 // 10}"
+            kind, name.decode(), f"sm_{major}{minor}", f"CUDA {version // 1000}.{version % 1000 // 10}"
         )
 
     def run(self, job: Job) -> Outcome:
@@ -51,7 +55,13 @@ class Gpu:
         except DriverError as error:
             raise NoHardware(f"the driver cannot load this PTX: {error}") from None
         arrays = {name: np.array(array, order="C") for name, array in job.arrays.items()}
-        pointers = {name: self._call("cuMemAlloc", max(1, array.nbytes)) for name, array in arrays.items()}
+        variables = self._variables(module, job.variables)
+        allocated = {
+            name: self._call("cuMemAlloc", max(1, x.nbytes)) for name, x in arrays.items() if name not in variables
+        }
+        pointers = variables | allocated
+        addresses = {name: int(pointer) for name, pointer in pointers.items()}
+        set_pointers(job.pointers, arrays, addresses)
         for name, array in arrays.items():
             self._call("cuMemcpyHtoD", pointers[name], array.ctypes.data, array.nbytes)
         outcome = self._launch(job, module, pointers)
@@ -59,21 +69,33 @@ class Gpu:
             for name in job.outputs:
                 self._call("cuMemcpyDtoH", arrays[name].ctypes.data, pointers[name], arrays[name].nbytes)
                 outcome.outputs[name] = arrays[name]
+            clear_pointers(job.pointers, outcome.outputs, addresses)
         if outcome.ending != "fault":
-            for pointer in pointers.values():
+            for pointer in allocated.values():
                 self._call("cuMemFree", pointer)
             self._call("cuModuleUnload", module)
         return outcome
 
+    def _variables(self, module: Any, names: list[str]) -> dict[str, Any]:
+        found = {}
+        for name in names:
+            with suppress(DriverError):  # the driver's compiler may have dropped one that nothing uses
+                found[name] = self._call("cuModuleGetGlobal", module, name.encode())
+        return found
+
     def _launch(self, job: Job, module: Any, pointers: dict[str, Any]) -> Outcome:
-        driver, entry = self._driver, job.source.partition(".entry")[2].partition("(")[0].strip()
+        driver, entry = self._driver, job.entry or job.source.partition(".entry")[2].partition("(")[0].strip()
         try:
             function = self._call("cuModuleGetFunction", module, entry.encode())
             opt_in = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES  # past 48 KB
             self._call("cuFuncSetAttribute", function, opt_in, job.shared)
+            if math.prod(job.cluster or ()) > _PORTABLE_CLUSTER:
+                opt_in = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+                self._call("cuFuncSetAttribute", function, opt_in, 1)
             values = [self._argument(given, job.arrays, pointers) for given in job.args]
-            addresses = np.array([value.ctypes.data for value in values] or [0], np.uint64)
-            self._call("cuLaunchKernelEx", self._configuration(job), function, addresses.ctypes.data, 0)
+            set_pointers(job.pointers, dict(enumerate(values)), {name: int(x) for name, x in pointers.items()})
+            table = np.array([value.ctypes.data for value in values] or [0], np.uint64)
+            self._call("cuLaunchKernelEx", self._configuration(job), function, table.ctypes.data, 0)
         except DriverError as error:
             return Outcome({}, "refused", str(error))
         try:
@@ -97,7 +119,7 @@ class Gpu:
             attributes.append(cooperative)
         config = driver.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = _three_axes(job.grid)
-        config.blockDimX, config.blockDimY, config.blockDimZ = job.block, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = _three_axes(np.ravel(job.block).tolist())
         config.sharedMemBytes, config.attrs, config.numAttrs = job.shared, attributes, len(attributes)
         return config
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from hwsim import ptx
 from hwsim.conform import amx_program
 from hwsim.errors import Fault, HwsimWarning, Unsupported
+from hwsim.isa.chips import DEFAULT_ARCH
 from hwsim.numerics.arrays import Array
 from hwsim.warpgroup import TensorMap
 
@@ -21,11 +23,42 @@ _FILTERS = threading.Lock()  # warning filters belong to the whole process
 
 
 class Outcome(NamedTuple):
-    """`ending` is "ok", "fault" (a trap), "refused" (by the driver) or "hang". Only "ok" has outputs."""
+    """`ending` is "ok", "fault" (a trap), "refused" (by the driver) or "hang". Only "ok" has outputs.
+
+    A captured launch is "stopped" if hwsim found a hazard in it, or could not go on.
+    """
 
     outputs: dict[str, Array]
     ending: str = "ok"
     detail: str = ""
+
+
+class Pointer(NamedTuple):
+    """The 8 bytes at `offset` in `holder`, an array's name or an argument's index, point into the array `target`."""
+
+    holder: str | int
+    offset: int
+    target: str
+    target_offset: int
+
+
+def set_pointers(pointers: Iterable[Pointer], holders: Mapping[Any, Array], addresses: Mapping[str, int]) -> None:
+    """Write those that belong in these arrays or arguments."""
+    for holder, offset, target, target_offset in pointers:
+        if holder in holders:
+            _word(holders[holder], offset)[0] = addresses[target] + target_offset
+
+
+def clear_pointers(pointers: Iterable[Pointer], arrays: Mapping[str, Array], addresses: Mapping[str, int]) -> None:
+    """Zero those that still stand in these arrays, so that results compare between devices."""
+    for holder, offset, target, target_offset in pointers:
+        if isinstance(holder, str) and holder in arrays:
+            word = _word(arrays[holder], offset)
+            word[word == addresses[target] + target_offset] = 0
+
+
+def _word(array: Array, offset: int) -> Array:
+    return array.reshape(-1).view(np.uint8)[offset : offset + _POINTER_BYTES].view("<u8")
 
 
 @dataclass(frozen=True)
@@ -42,6 +75,9 @@ class Job:
     `outputs` names the arrays to read back. `grid` counts CTAs, and `cluster` is by default the kernel's own. `about`
     says what the job is evidence for ("behaviours"), how to read it ("family", "opcode"), and whether its result is
     "undefined".
+
+    A launch captured from a program names its `entry`, and has every argument as a struct. Its `variables` are the
+    arrays that stand for the module's variables of those names, and `pointers` lists every address in its memory.
     """
 
     source: str
@@ -49,15 +85,21 @@ class Job:
     args: list[Any]
     outputs: list[str]
     grid: list[int] = field(default_factory=lambda: [1])
-    block: int = 32
+    block: int | list[int] = 32
     shared: int = 0
     about: dict[str, Any] = field(default_factory=dict)
     cluster: list[int] | None = None
     cooperative: bool = False
+    entry: str | None = None
+    variables: list[str] = field(default_factory=list)
+    pointers: list[Pointer] = field(default_factory=list)
 
     def launch(self, arch: str | None = None, **options: Any) -> tuple[dict[str, Array], ptx.Launch]:
         """On the PTX runner, with copies of the arrays."""
         arrays = {name: array.copy() for name, array in self.arrays.items()}
+        options = {"cluster": self.cluster, "cooperative": self.cooperative, **options}
+        if self.entry:
+            return arrays, self._launch_captured(self.entry, arrays, arch or DEFAULT_ARCH, options)
 
         def argument(given: Any) -> Any:
             if isinstance(given, dict) and "struct" in given:
@@ -74,8 +116,22 @@ class Job:
         for i, type in enumerate(list(kernel.parameters.values())[: len(args)]):
             if type in ("f32", "f64"):
                 args[i] = args[i].to_bytes(int(type[1:]) // 8, "little")
-        options = {"cluster": self.cluster, "cooperative": self.cooperative, **options}
         return arrays, kernel.launch(self.grid, self.block, self.shared, args, arch, **options)
+
+    def _launch_captured(self, entry: str, arrays: dict[str, Array], arch: str, options: dict[str, Any]) -> ptx.Launch:
+        device = ptx.Device(arch, self.about.get("sms"))
+        module, addresses = device.load(self.source.encode()), {}
+        for name, array in arrays.items():
+            if name in self.variables:
+                arrays[name], addresses[name] = module.symbol(name), module.address_of(name)
+                arrays[name][:] = array
+            else:
+                addresses[name] = device.address_of(array, name)
+        args = [np.frombuffer(bytearray.fromhex(given["struct"]), np.uint8) for given in self.args]
+        set_pointers(self.pointers, arrays | dict(enumerate(args)), addresses)
+        launch = module[entry].launch(self.grid, self.block, self.shared, [x.tobytes() for x in args], **options)
+        clear_pointers(self.pointers, arrays, addresses)
+        return launch
 
     def simulate(self, arch: str, engine: str = "auto") -> Outcome:
         """What hwsim says. It raises where it has no answer."""

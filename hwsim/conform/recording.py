@@ -3,7 +3,8 @@
 It is a zip of `header.json`, `source`, and the raw little-endian bytes of `inputs/NAME` and `outputs/NAME`. A last
 member, `sha256`, is the digest of the others' names, sizes and bytes, in the order of their names.
 
-Format 2 added a job's `cluster`, `cooperative` and struct arguments. A job of format 1 has the defaults.
+Format 2 added a job's `cluster`, `cooperative` and struct arguments. Format 3 added what captured launches need:
+`entry`, `variables`, `pointers` and a block of three axes. An older job has the defaults.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import json
 import lzma
 import zipfile
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +30,10 @@ from hwsim.files import write_atomically
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import format_of
 
-FORMAT = 2
+FORMAT = 3
 SUFFIX = ".hwrec"
 MAX_BYTES = 256 << 20
-_JOB_FIELDS = ("args", "outputs", "grid", "block", "shared", "cluster", "cooperative", "about")
+_JOB_FIELDS = [each.name for each in fields(Job) if each.name not in ("source", "arrays")]
 
 
 @dataclass(frozen=True)
