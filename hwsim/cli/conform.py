@@ -17,6 +17,7 @@ import typer
 
 from hwsim import conform
 from hwsim.cli.output import Json, Table, group, report
+from hwsim.conform.capture import captured_probes
 from hwsim.conform.probes import all_probes, compiled
 from hwsim.conform.recorder import first_hardware, make_folder
 from hwsim.conform.status import status as evidence_status
@@ -35,6 +36,9 @@ def record(
     kernels: Annotated[
         Path, typer.Option(help="Compiled kernels to run too.", show_default="a checkout's")
     ] = compiled.FOLDER,
+    captured: Annotated[
+        Path | None, typer.Option(help="A folder from hwsim exec --capture, whose launches run in place of the probes.")
+    ] = None,
     simulate: Annotated[
         str | None, typer.Option(help="Try the harness on hwsim as this chip. That is no evidence.")
     ] = None,
@@ -47,9 +51,11 @@ def record(
     Example:
       hwsim conform record --out trial --only 'shfl*' --simulate sm_90
     """
-    results = {}
+    results, is_simulated = {}, False
     for device in [conform.Simulator(_arch(simulate))] if simulate else conform.present_hardware():
-        probes = [probe for probe in all_probes(device.origin.arch, kernels) if fnmatch(probe.name, only)]
+        arch, is_simulated = device.origin.arch, is_simulated or device.origin.kind == "simulator"
+        probes = captured_probes(captured, arch) if captured else all_probes(arch, kernels)
+        probes = [probe for probe in probes if fnmatch(probe.name, only)]
         for number, (name, result) in enumerate(conform.record(device, probes, out), 1):
             results[name] = result
             print(f"[{number}/{len(probes)}] {name}: {result}", file=sys.stderr, flush=True)
@@ -58,7 +64,10 @@ def record(
     totals = Counter(result.split()[0].rstrip(":") for result in results.values())
     summary = f"{', '.join(f'{count} {kind}' for kind, count in totals.items())}. Now run: hwsim conform replay {out}"
     report(
-        as_json, {"probes": results, "totals": totals, "simulated": bool(simulate)}, summary, simulate and _NO_EVIDENCE
+        as_json,
+        {"probes": results, "totals": totals, "simulated": is_simulated},
+        summary,
+        is_simulated and _NO_EVIDENCE,
     )
 
 

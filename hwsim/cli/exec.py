@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections import Counter
+from pathlib import Path
 from typing import Annotated, get_args
 
 import typer
@@ -33,6 +34,7 @@ def command(
     ] = "error",
     max_steps: Annotated[int, typer.Option(help="The most instructions for one CTA.")] = DEFAULT_MAX_STEPS,
     autotune: Annotated[str, typer.Option(help="Which of a Triton autotuner's configurations run.")] = "first",
+    capture: Annotated[Path | None, typer.Option(help="A folder in which to save each launch.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="End with a line of JSON.")] = False,
 ) -> None:
     """Run a CUDA program, or a Python one, on a simulated GPU. Findings go to standard error.
@@ -45,7 +47,12 @@ def command(
       hwsim exec --arch sm_90 -- nvcc -run examples/reduction.cu
     """
     device, checks = ptx.Device(arch, sms), check_choice("--checks", checks, CHECKS)
-    options = Options(device.arch, device.sms, checks, check_int("--max-steps", max_steps, 1))
+    watch = None
+    if capture:
+        from hwsim.conform.capture import Capture
+
+        watch = Capture(capture).watching
+    options = Options(device.arch, device.sms, checks, check_int("--max-steps", max_steps, 1), watch)
     environment = {**os.environ, **child_environment(device.arch, checks, device.sms, autotune, max_steps=max_steps)}
     ending = supervisor.run(program, options, environment)
     counts = Counter(event.kind for event in ending.events)

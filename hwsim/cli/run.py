@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,7 +28,7 @@ _OPTION = re.compile(r",(box|swizzle|dtype|element_strides|oob_fill)=")
 
 
 def command(
-    kernel: Annotated[Path, typer.Argument(help="A .ptx file.")],
+    kernel: Annotated[Path, typer.Argument(help="A .ptx file, or a launch that hwsim exec has captured.")],
     args: Annotated[list[str] | None, typer.Argument(help="One for each parameter.")] = None,
     grid: Annotated[str, typer.Option(help="Such as 2x2.")] = "1",
     block: Annotated[str | None, typer.Option(help="By default, the kernel's .reqntid.")] = None,
@@ -56,25 +58,23 @@ def command(
     Example:
       hwsim run conformance/kernels/wmma_gemm.ptx zeros:f16:32x32 zeros:f16:32x32 d=zeros:f32:32x32 32 32 --block 128
     """
-    loaded, arrays = ptx.load(kernel, entry), _Arrays()
-    passed = [arrays.argument(index, text) for index, text in enumerate(args or ())]
+    arrays, options = _Arrays(), {"checks": checks, "max_steps": max_steps, "banks": banks, "stop_at": stop_at}
+    if kernel.suffix.lower() == ".hwrec":
+        if args or grid != "1" or block or cluster or cooperative or shared != "0" or entry:
+            raise InvalidInput("A recording holds its own kernel, arguments and sizes. Leave those out.")
+        name, start = _recorded_launch(kernel, arch, arrays)
+    else:
+        loaded = ptx.load(kernel, entry)
+        passed = [arrays.argument(index, text) for index, text in enumerate(args or ())]
+        sizes = integers(grid, "--grid"), integers(block, "--block") if block else None, integer(shared, "--shared")
+        options |= {"cluster": integers(cluster, "--cluster") if cluster else None, "cooperative": cooperative}
+        name, start = loaded.name, partial(loaded.launch, *sizes, passed, arch)
     refuse_overwriting(out, [str(kernel), *arrays.by_source])
     before = {name: array.copy() for name, array in arrays.named.items()} if out else {}
-    sizes = integers(grid, "--grid"), integers(block, "--block") if block else None, integer(shared, "--shared")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HazardWarning)
-            launch = loaded.launch(
-                *sizes,
-                passed,
-                arch,
-                cluster=integers(cluster, "--cluster") if cluster else None,
-                cooperative=cooperative,
-                checks=checks,
-                max_steps=max_steps,
-                banks=banks,
-                stop_at=stop_at,
-            )
+            launch = start(**options)
         problems: list[Hazard | Fault] = [*launch.findings]
     except (Hazard, Fault) as problem:
         launch, problems = ptx.Launch(), [problem]
@@ -93,13 +93,27 @@ def command(
     notes = [{"code": note.code, "message": str(note)} for note in launch.notes]
     data = {"ok": not problems, "steps": launch.steps, "findings": findings, "notes": notes, "banks": uses}
     ending = f"stopped before line {stopped.line}" if stopped else "ran to its end"
-    summary = "" if problems else f"{loaded.name} {ending}, in {launch.steps} steps, with no finding."
+    summary = "" if problems else f"{name} {ending}, in {launch.steps} steps, with no finding."
     registers = stopped.registers if stopped else {}
     shown = [[name, " ".join(f"{int(x):#x}" for x in values[:4])] for name, values in registers.items() if not out]
     tables = uses and Table.of(uses), shown and Table(["register", "threads 0-3"], shown)
     data |= {"registers": registers} if stopped else {}
     remarks = [f"Note: {note}" for note in launch.notes]
     report(as_json, data, *problems, *remarks, *tables, summary, found=bool(problems))
+
+
+def _recorded_launch(path: Path, arch: str | None, arrays: _Arrays) -> tuple[str, Callable[..., ptx.Launch]]:
+    from hwsim.conform import Recording
+
+    recording = Recording.read(path)
+    arrays.named.update(recording.job.arrays)
+
+    def start(**options: Any) -> ptx.Launch:
+        results, launch = recording.job.launch(arch or recording.origin.arch, **options)
+        arrays.named.update(results)
+        return launch
+
+    return recording.name, start
 
 
 class _Arrays:

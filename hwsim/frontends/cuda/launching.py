@@ -45,19 +45,21 @@ class Request:
     function: Function
     configuration: Configuration
     arguments: list[bytes]
+    device: ptx.Device
     memory: Memory
 
 
 def launch(session: Session, function: Function, configuration: Configuration, arguments: list[bytes]) -> None:
     """It raises only if the kernel cannot start. What goes wrong after that fails the calls that follow."""
     configuration = _checked(session, function, configuration)
-    request, options, name = Request(function, configuration, arguments, session.memory), session.options, function.name
+    request = Request(function, configuration, arguments, session.device, session.memory)
+    options, kernel, name = session.options, function.kernel, function.name
     session.report.add(Event("launch", name))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", HwsimWarning)
         try:
             with options.watch(request) if options.watch else nullcontext():
-                result = function.kernel.launch(
+                result = kernel.launch(
                     **configuration._asdict(), args=arguments, checks=options.checks, max_steps=options.max_steps
                 )
             events = _events_of(result, name)

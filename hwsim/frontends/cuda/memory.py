@@ -28,6 +28,7 @@ TOTAL_BYTES = 16 << 30
 Kind = Literal["device", "pinned", "managed"]
 
 _HOST_REGIONS = range(72, 320)  # above AddressSanitizer's shadow, and below its heap and Linux's executables
+_MARK = 0xD5A0_0000  # in the low half of every pointer, so that no pair of small integers looks like one
 _POOLS, _POOL_BYTES, _ALIGNMENT = 48, 64 << 20, 512
 
 
@@ -35,6 +36,8 @@ class Allocation(NamedTuple):
     kind: Kind
     address: int
     size: int
+    number: int = 0
+    """It is the program's nth."""
 
 
 @dataclass
@@ -62,12 +65,13 @@ class Memory:
     def allocate(self, kind: Kind, size: int) -> int:
         why = f"{size} bytes were asked for, and {self.free_bytes} are free."
         require(size <= self.free_bytes, why, Status.OUT_OF_MEMORY)
-        name = f"{kind} allocation {next(self._numbers)}"
+        number = next(self._numbers)
+        name = f"{kind} allocation {number}"
         try:
             address = self._on_device(name, size) if kind == "device" else self._on_both(name, size)
         except (MemoryError, OSError, InvalidInput) as error:
             raise CudaError(Status.OUT_OF_MEMORY, str(error)) from None
-        self.allocations[address] = Allocation(kind, address, size)
+        self.allocations[address] = Allocation(kind, address, size, number)
         self.free_bytes -= size
         return address
 
@@ -100,6 +104,15 @@ class Memory:
         data[:] = self.on_device(address, size)
         self.regions[address >> REGION_SHIFT] = global_region(name, address, data)
         return shared
+
+    def everything(self) -> list[Allocation]:
+        """All that a kernel can reach: the program's allocations, and modules' variables and heaps."""
+        others = [
+            Allocation("device", region.base, region.end, number)
+            for number, region in self.regions.items()
+            if region.base not in self.allocations
+        ]
+        return [*self.allocations.values(), *others]
 
     def allocation_at(self, address: int) -> Allocation | None:
         """A module's variable counts as one."""
@@ -148,8 +161,8 @@ class Memory:
 
     def _on_device(self, name: str, size: int) -> int:
         number = self._new_region_number()
-        self.regions[number] = global_region(name, region_address(number), np.zeros(size, np.uint8))
-        return region_address(number)
+        self.regions[number] = global_region(name, region_address(number) + _MARK, np.zeros(size, np.uint8))
+        return self.regions[number].base
 
     def _on_both(self, name: str, size: int) -> int:
         if len(self._free_regions) > _POOLS:
@@ -168,7 +181,7 @@ class Memory:
             data = np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
             while self._free_regions:
                 number = self._free_regions.popleft()
-                address = region_address(number)
+                address = region_address(number) + _MARK
                 if self._client.map(f"/proc/{os.getpid()}/fd/{file.fileno()}", address, size):
                     self.regions[number] = global_region(name, address, data)
                     self._mappings[number] = _Mapping(address, size)

@@ -45,7 +45,7 @@ class Module:
         self.text = ""
         self._loaded: ptx.Module | None = None
         self.functions: dict[str, Function] = {}
-        self.has_managed_variables = False
+        self.managed_variables: list[str] = []
 
     def load(self) -> ptx.Module:
         if self._loaded is None:
@@ -59,7 +59,7 @@ class Module:
 
     def reset(self) -> None:
         """Its attributes start afresh. So do its variables, unless the host holds a pointer to one."""
-        if not self.has_managed_variables:
+        if not self.managed_variables:
             self._loaded = None
         for function in self.functions.values():
             function.chosen.clear()

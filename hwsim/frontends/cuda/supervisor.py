@@ -26,7 +26,7 @@ from typing import NamedTuple
 from hwsim.errors import InvalidInput, Unsupported
 from hwsim.frontends.cuda import api
 from hwsim.frontends.cuda.client import Client
-from hwsim.frontends.cuda.libraries import stand_ins
+from hwsim.frontends.cuda.libraries import REDIRECT, stand_ins
 from hwsim.frontends.cuda.options import Options
 from hwsim.frontends.cuda.report import Event, Report
 from hwsim.frontends.cuda.session import Session
@@ -84,6 +84,7 @@ def _with_stand_ins(environment: Mapping[str, str], libraries: Path, address: st
         **environment,
         "HWSIM_SOCKET": address,
         "LD_LIBRARY_PATH": joined(":", str(libraries), environment.get("LD_LIBRARY_PATH")),
+        "LD_AUDIT": joined(":", str(libraries / REDIRECT), environment.get("LD_AUDIT")),
         "LIBRARY_PATH": joined(":", environment.get("LIBRARY_PATH"), str(libraries)),  # for -lcuda, with no driver
         "NVCC_APPEND_FLAGS": joined(" ", environment.get("NVCC_APPEND_FLAGS"), NVCC_FLAGS),
     }

@@ -82,6 +82,10 @@ class Module:
         """The names of its `__device__` and `__constant__` variables."""
         return self._home.code.symbols
 
+    def symbols_in_use(self) -> list[str]:
+        """Those that a kernel has named or the host has set, and whose values do not follow from the PTX."""
+        return list(self._home.symbol_values())
+
     def address_of(self, name: str) -> int:
         """A pointer to such a variable, in global memory."""
         variable, data = self._home.code.variable(name), self.symbol(name)
@@ -110,14 +114,18 @@ class _OnDevice:
     def addresses_of(self, views: Sequence[View], scratch: LaunchRegions) -> list[int]:
         return [self._allocations.address_of(view) for view in views]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The copy is on a new device, with the variables' present values. The arrays stay behind."""
+    def symbol_values(self) -> dict[str, bytes]:
         symbols, values = self.symbols, {}
+        symbols.update()
         for variable, data in symbols.bytes.items():
             is_as_declared = variable.initial and data.tobytes() == variable.initial.ljust(data.size, b"\0")
             if variable.name in self.code.symbols and not is_as_declared and variable not in symbols.unset_constants:
                 values[variable.name] = data.tobytes()
-        return _restored, (self.device.arch, self.device.sms, self.code.text, values)
+        return values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy is on a new device, with the variables' present values. The arrays stay behind."""
+        return _restored, (self.device.arch, self.device.sms, self.code.text, self.symbol_values())
 
 
 def _restored(arch: str, sms: int, text: str, values: dict[str, bytes]) -> _OnDevice:

@@ -129,7 +129,7 @@ def register_managed_variable(session: Session, handle: Word, pointer: Word, _: 
     """The host reaches it through `pointer`."""
     module, symbol = session.handles.get(handle, Module), session.client.string(name)
     shared = session.memory.share_variable(symbol, *_variable(module, symbol, Status.INVALID_SYMBOL))
-    module.has_managed_variables = True
+    module.managed_variables.append(symbol)
     session.variables[shared] = module, symbol
     session.client.put(pointer, "Q", shared)
 

@@ -66,10 +66,10 @@ def refuse_private_functions(session: Session) -> None:
     if caller.name.startswith("libcudart") and any(path.name == "libtorch_cuda.so" for path in files.values()):
         raise CudaError(Status.NO_DEVICE)  # torch is looking for a GPU, and its operators are to run on the CPU
     stand_in = next(path for path in files.values() if path.name == "libcuda.so.1")
-    raise Refusal(Status.NOT_SUPPORTED, _cause_and_cure(caller, stand_in.parent))
+    raise Refusal(Status.NOT_SUPPORTED, cause_and_cure(caller, stand_in.parent))
 
 
-def _cause_and_cure(caller: Path, stand_ins: Path) -> str:
+def cause_and_cure(caller: Path, stand_ins: Path) -> str:
     for prefix, library in _CLOSED_LIBRARIES.items():
         if caller.name.startswith(prefix):
             return (

@@ -128,7 +128,7 @@ def pointer_attributes(session: Session, count: Unsigned, which: Word, outs: Wor
 def _pointer_attribute(session: Session, which: int, address: int) -> tuple[str, int]:
     """The format and value of a `CUpointer_attribute`. That is 0 for memory which CUDA does not know."""
     allocation = session.memory.allocation_at(address)
-    kind, start, size = allocation or ("device", 0, 0)
+    kind, start, size, _ = allocation or ("device", 0, 0, 0)
     values = {
         1: ("Q", (session.thread.contexts or [session.primary_context])[-1]),
         2: ("I", 1 if kind == "pinned" else 2),  # the memory's type

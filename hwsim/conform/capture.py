@@ -1,0 +1,153 @@
+"""Saving a program's launches as recordings, each with all the memory that it can reach."""
+
+from __future__ import annotations
+
+import multiprocessing
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from hwsim.conform.devices import Simulator
+from hwsim.conform.job import Job, Outcome, Pointer, clear_pointers
+from hwsim.conform.probes.writing import Built, Probe
+from hwsim.conform.recorder import make_folder
+from hwsim.conform.recording import MAX_BYTES, SUFFIX, Recording
+from hwsim.errors import Fault, HwsimError, InvalidInput, LintWarning, warn
+from hwsim.isa.chips import is_amx
+from hwsim.numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from hwsim.frontends.cuda.launching import Request
+
+
+class _Piece(NamedTuple):
+    """An allocation or a variable."""
+
+    name: str
+    address: int
+    bytes: Array
+
+
+class Capture:
+    """The processes of one run share the files' numbering, which goes on from the files that are there."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = make_folder(folder)
+        numbers = (path.name.partition("-")[0] for path in folder.glob(f"*{SUFFIX}"))
+        last = max((int(number) for number in numbers if re.fullmatch("[0-9]{1,9}", number)), default=0)
+        self._last_number = multiprocessing.get_context("fork").Value("q", last)
+
+    @contextmanager
+    def watching(self, request: Request) -> Iterator[None]:
+        """The launch runs inside, and is saved however it ends."""
+        variables = _variables(request)
+        pieces, pointers = _reachable(request, variables)
+        if 2 * sum(piece.bytes.size for piece in pieces) + len(request.function.module.text) > MAX_BYTES:
+            warn(LintWarning, f"The launch reaches over {MAX_BYTES >> 21} MB, and is not captured. Use smaller sizes.")
+            yield
+            return
+        addresses = {piece.name: piece.address for piece in pieces}
+
+        def snapshot() -> dict[str, Array]:
+            arrays = {piece.name: piece.bytes.copy() for piece in pieces}
+            clear_pointers(pointers, arrays, addresses)
+            return arrays
+
+        before = snapshot()
+        try:
+            yield
+        except HwsimError as error:
+            outcome = Outcome({}, "fault" if isinstance(error, Fault) else "stopped", str(error))
+            self._save(request, _job(request, before, list(before), variables, pointers), outcome)
+            raise
+        after = snapshot()
+        changed = {name: data for name, data in after.items() if not np.array_equal(data, before[name])} or after
+        self._save(request, _job(request, before, list(changed), variables, pointers), Outcome(changed))
+
+    def _save(self, request: Request, job: Job, outcome: Outcome) -> None:
+        with self._last_number.get_lock():
+            self._last_number.value += 1
+            number = self._last_number.value
+        name = re.sub(r"\W+", "_", request.function.name)[:100]
+        try:
+            Recording(f"{number:04}-{name}", Simulator(request.device.arch).origin, job, outcome).save(self._folder)
+        except InvalidInput as error:
+            warn(LintWarning, f"The launch is not captured. {error}")
+
+
+def captured_probes(folder: Path, arch: str) -> list[Probe]:
+    """The launches in a folder, or the one in a file, for a device of `arch` to run."""
+    paths = sorted(folder.glob(f"*{SUFFIX}")) if folder.is_dir() else [folder]
+    if not paths:
+        raise InvalidInput(f"{folder} holds no launch. Fill it with hwsim exec --capture.")
+
+    def built(path: Path) -> Built:
+        return Built(Recording.read(path).job, None)
+
+    return [] if is_amx(arch) else [Probe(path.stem, partial(built, path)) for path in paths]
+
+
+def _job(
+    request: Request, arrays: dict[str, Array], outputs: list[str], variables: list[_Piece], pointers: list[Pointer]
+) -> Job:
+    grid, block, shared, cluster, cooperative = request.configuration
+    arguments = [bytearray(argument) for argument in request.arguments]
+    for holder, offset, _, _ in pointers:
+        if isinstance(holder, int):
+            arguments[holder][offset : offset + 8] = bytes(8)
+    return Job(
+        request.function.module.text,
+        arrays,
+        [{"struct": argument.hex(), "fields": []} for argument in arguments],
+        outputs,
+        list(grid),
+        list(block),
+        shared,
+        about={"sms": request.device.sms},
+        cluster=list(cluster) if cluster else None,
+        cooperative=cooperative,
+        entry=request.function.symbol,
+        variables=[variable.name for variable in variables],
+        pointers=pointers,
+    )
+
+
+def _variables(request: Request) -> list[_Piece]:
+    module = request.function.module
+    loaded, pieces = module.load(), []
+    for name in sorted({*loaded.symbols_in_use(), *module.managed_variables}):
+        address = loaded.address_of(name)
+        pieces.append(_Piece(name, address, request.memory.on_device(address, loaded.symbol(name).size)))
+    return pieces
+
+
+def _reachable(request: Request, variables: list[_Piece]) -> tuple[list[_Piece], list[Pointer]]:
+    """As a conservative garbage collector does: any aligned word that points into a piece is taken for a pointer."""
+    memory = request.memory
+    known = {variable.address: variable for variable in variables}
+    for allocation in memory.everything():
+        data = memory.on_device(allocation.address, allocation.size)
+        known.setdefault(allocation.address, _Piece(f"{allocation.kind}-{allocation.number}", allocation.address, data))
+    pieces = sorted(known.values(), key=lambda piece: piece.address)
+    starts = np.array([piece.address for piece in pieces], np.uint64)
+    ends = np.array([piece.address + piece.bytes.size for piece in pieces], np.uint64)
+
+    reached, pointers = {variable.name: variable for variable in variables}, []
+    unscanned: list[tuple[int | str, Array]] = [(variable.name, variable.bytes) for variable in variables]
+    unscanned += [(index, np.frombuffer(argument, np.uint8)) for index, argument in enumerate(request.arguments)]
+    while unscanned and pieces:
+        holder, data = unscanned.pop()
+        words = data[: min(data.size, MAX_BYTES) // 8 * 8].view("<u8")
+        nearest = np.searchsorted(starts, words, "right") - 1
+        for index in np.flatnonzero((nearest >= 0) & (words <= ends[nearest])).tolist():
+            target = pieces[nearest[index]]
+            pointers.append(Pointer(holder, 8 * index, target.name, int(words[index]) - target.address))
+            if target.name not in reached:
+                reached[target.name] = target
+                unscanned.append((target.name, target.bytes))
+    return list(reached.values()), pointers

@@ -1,0 +1,51 @@
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tests.support import REPOSITORY
+
+HERE = Path(__file__).parent
+
+
+class Exec:
+    """Runs `hwsim exec` in a process of its own, as it forks and handles signals."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.environment = {**os.environ, "PYTHONPATH": str(REPOSITORY), "XDG_CACHE_HOME": str(folder / "a cache")}
+
+    def start(self, *arguments, **environment):
+        command = [sys.executable, "-m", "hwsim", "exec", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, cwd=self.folder, env=self.environment | environment, **pipes)
+
+    def __call__(self, *arguments, status=0, **environment):
+        process = self.start(*arguments, **environment)
+        out, err = process.communicate(timeout=300)
+        assert process.returncode == status, out + err
+        return out, err
+
+
+@pytest.fixture(scope="session")
+def hwsim_exec(tmp_path_factory):
+    if sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("no Linux with a C compiler")
+    return Exec(tmp_path_factory.mktemp("exec"))
+
+
+@pytest.fixture(scope="session")
+def nvcc():
+    from_wheel = Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin")
+    return shutil.which("nvcc") or shutil.which("nvcc", path=from_wheel) or pytest.skip("no nvcc")
+
+
+@pytest.fixture(scope="session")
+def driver_program(hwsim_exec):
+    shutil.copy(HERE / "driver_program.ptx", hwsim_exec.folder)
+    hwsim_exec("cc", HERE / "driver_program.c", "-o", "driver", "-lcuda")
+    return "./driver"
