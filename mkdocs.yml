@@ -23,6 +23,7 @@ nav:
       - fragmented-array.md
       - conversions.md
       - tricks.md
+      - amd.md
       - amx.md
       - tileir.md
   - Reference: [api.md, cli.md, opcodes.md, evidence.md, evidence-table.md, limits.md, benchmarks.md]

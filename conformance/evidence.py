@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance import amx_vectors, blackwell_vectors, mmasim_peer, vectors
+from conformance import amd, amx_vectors, blackwell_vectors, fp8_cards, mmasim_peer, vectors
 from hwsim import AssumedWarning, evidence
 from hwsim.conform import replay
 from hwsim.conform.probes import descriptors
@@ -53,8 +53,9 @@ def generate() -> str:
             *_others(),
         ):
             claim(*found)
-        for found in blackwell_vectors.claims():
+        for found in (*blackwell_vectors.claims(), *amd.claims()):
             claim(*found)
+        best |= fp8_cards.added_to(best)
     for found in list(_shared_by_mma_and_wmma(best)):
         claim(*found)
     if any(RECORDINGS.rglob("*.hwrec")):
@@ -178,6 +179,8 @@ def _others() -> Iterator[Claim]:
 def _shared_by_mma_and_wmma(known: dict[str, Entry]) -> Iterator[Claim]:
     """For 16-bit and f64 inputs, ptxas turns both into the same machine instruction."""
     for behaviour, entry in known.items():
+        if not behaviour.startswith("arithmetic/sm_"):
+            continue
         for unit, other in (("mma", "wmma"), ("wmma", "mma")):
             if any(f"/{unit}/{inputs}/" in behaviour for inputs in ("f16", "bf16", "f64")):
                 through = Entry(entry.level, f"{entry.source}, through {unit}", entry.cases)

@@ -32,6 +32,7 @@ _PACKAGES = (
     "warp",
     "wmma",
     "amx",
+    "mfma",
     "layout",
     "memory",
     "isa",

@@ -1,7 +1,7 @@
 """The tensor core's floating-point sum: align a block of products, cut them, add, and round once.
 
-This file is the definition, and the NumPy engine. `compiled/block_kernel.py` is its fast twin. The model
-is that of Khattak and Mikaitis ("Accurate Models of NVIDIA Tensor Cores") and of Xie et al. (MMA-Sim).
+This file is the definition, and the NumPy engine. Its fast twins are `plain_kernel.py` and `block_kernel.py`.
+The model is that of Khattak and Mikaitis ("Accurate Models of NVIDIA Tensor Cores") and of Xie et al. (MMA-Sim).
 """
 
 from __future__ import annotations
@@ -101,15 +101,24 @@ class BlockRule(Rule):
 
     def apply(self, a: BitArray, b: BitArray, c: BitArray, engine: Engine, trace: Trace | None = None) -> BitArray:
         if engine == "numba" and trace is None and c.format == self.result_format:
-            from hwsim.accumulate.compiled.block_kernel import run_blocks
-
-            kept_bits = self.rounded_format.fraction_bits
-            return run_blocks(a, b, c, self.block, self.fraction_bits, self.least_exponent, self.rounding, kept_bits)
+            return self._apply_compiled(a, b, c)
 
         for start in range(0, a.shape[-1], self.block):
             ks = slice(start, start + self.block)
             c = self._add_block(a[:, :, ks], b[:, ks], c, trace and trace.over(list(range(ks.start, ks.stop))))
         return c
+
+    def _apply_compiled(self, a: BitArray, b: BitArray, c: BitArray) -> BitArray:
+        """Each kernel is imported, and so compiled, only when it is needed."""
+        block, kept_bits = self.block, self.rounded_format.fraction_bits
+        if (self.output, self.rounding) == ("f32", "rz"):
+            from hwsim.accumulate.compiled.plain_kernel import try_blocks
+
+            if (result := try_blocks(a, b, c, block, self.fraction_bits, self.least_exponent, kept_bits)) is not None:
+                return result
+        from hwsim.accumulate.compiled.block_kernel import run_blocks
+
+        return run_blocks(a, b, c, block, self.fraction_bits, self.least_exponent, self.rounding, kept_bits)
 
     def _add_block(self, a: BitArray, b: BitArray, c: BitArray, trace: Trace | None) -> BitArray:
         # With k as the first axis, every reduction runs over long contiguous rows.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
@@ -27,6 +27,8 @@ class IntegerRule(Rule):
     _: KW_ONLY
     satfinite: bool = False
     xor: bool = False
+    measured: bool = field(default=False, repr=False)
+    """Whether hardware has shown where it clamps."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "depth", check_int("depth", self.depth, 1, 1 << 16))
@@ -57,7 +59,7 @@ class IntegerRule(Rule):
             ks = slice(start, start + stride)
             x, y = left[:, :, ks], right[:, ks]
             products = (x @ (1 - y) + (1 - x) @ y if self.xor else x @ y).astype(np.int64)
-            if may_clamp:
+            if may_clamp and not self.measured:
                 _warn_if_order_matters(total, products, (np.abs(x) @ np.abs(y)).astype(np.int64))
             total = np.clip(total + products, S32.min, S32.max) if may_clamp else total + products
             before, c = c, BitArray(total.astype(np.uint32), S32)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from itertools import product
 from typing import Annotated
 
 import numpy as np
@@ -12,7 +14,7 @@ from hwsim.cli.output import Json, Svg, Table, report, save_picture
 from hwsim.errors import HwsimError, InvalidInput
 from hwsim.gemm import explain
 from hwsim.gemm.problem import default_accumulator
-from hwsim.isa.chips import CHIPS
+from hwsim.isa.chips import expand
 from hwsim.numerics.formats import format_of
 
 
@@ -23,9 +25,12 @@ def command(
     dtype: Annotated[str, typer.Option(help="The type of A and B, or two with a comma.")] = "f16",
     acc: Annotated[str | None, typer.Option(help="The accumulator's type.")] = None,
     arch: Annotated[
-        str, typer.Option(help="One chip for the whole trace; several, or all, to compare results.")
+        str,
+        typer.Option(
+            help="One chip for the whole trace; several to compare results. all is nvidia and amx; all,amd adds AMD's."
+        ),
     ] = "sm_90",
-    unit: Annotated[str | None, typer.Option(help="tcgen05, wgmma, mma or wmma; or several.")] = None,
+    unit: Annotated[str | None, typer.Option(help="tcgen05, wgmma, mma, wmma, mfma or an opcode; or several.")] = None,
     rounds: Annotated[bool, typer.Option("--round", help="Round numbers that the type cannot hold.")] = False,
     svg: Svg = None,
     as_json: Json = False,
@@ -41,14 +46,18 @@ def command(
     x, y, z = (values(*each, rounds=rounds) for each in ((a, left, "a"), (b, right, "b"), (c, total, "--c")))
     if len(x) != len(y) or len(z) != 1:
         raise InvalidInput(f"a has {len(x)} values, b {len(y)} and --c {len(z)}. Pass as many of a as of b, and one c.")
-    every, traces = arch.lower() == "all", []
-    for chip in [*CHIPS, "amx"] if every else arch.split(","):
-        for name in unit.split(",") if unit else [None]:
+    traces, refusals = [], []
+    for word in arch.split(","):
+        chips = expand(["nvidia", "amx"] if word.strip().lower() == "all" else [word])
+        for chip, name in product(chips, re.split(r",(?![^[]*])", unit) if unit else [None]):
             try:
                 traces.append(explain(x, y, np.asarray(z[0]), chip, name, (left, right), total))
-            except HwsimError:
-                if not every or (chip == "amx" and not traces):
+            except HwsimError as error:
+                if len(chips) == 1:  # of a whole group, those that lack these types are left out
                     raise
+                refusals.append(error)
+    if not traces:
+        raise refusals[0]
     records = [
         {"instruction": t.datapath.name, "bits": t.d.format.hex(t.bits), "value": t.result.item()} for t in traces
     ]

@@ -97,7 +97,9 @@ def _number(word: str, what: str) -> float:
 
 
 def full_opcode(line: str) -> str:
-    """People leave out the words that never vary."""
+    """People leave out the words that never vary. AMD's lines stay whole, for their modifiers."""
+    if re.search(r"[_.](mfma|wmma|smfmac|swmmac)[_.]", opcode_in(line)):
+        return line
     opcode = opcode_in(line).replace("wgmma.m64", "wgmma.mma_async.m64")
     return opcode + "".join(word for word in (".sync", ".aligned") if word not in opcode and "mma." in opcode)
 

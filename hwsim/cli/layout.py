@@ -8,19 +8,22 @@ import typer
 
 from hwsim.cli.inputs import full_opcode, integers
 from hwsim.cli.output import Arch, Json, Svg, Table, report, save_picture
-from hwsim.errors import InvalidInput
+from hwsim.errors import InvalidInput, check_int
 from hwsim.isa import instruction
 from hwsim.layout import Place
 
 
 def command(
-    opcode: Annotated[str, typer.Argument(help="A wgmma, mma or wmma multiply. A whole PTX line will do.")],
+    opcode: Annotated[
+        str, typer.Argument(help="A multiply: wgmma, mma, wmma, v_mfma or v_wmma. A whole line will do.")
+    ],
     operand: Annotated[str, typer.Argument(help="a, b, c, d or meta.")] = "d",
     element: Annotated[str | None, typer.Option(help="ROW,COL: which thread and register hold it.")] = None,
     thread: Annotated[int | None, typer.Option(help="What this thread holds.")] = None,
     register: Annotated[int | None, typer.Option(help="With --thread: only this register.")] = None,
     feeds: Annotated[str | None, typer.Option(help="ROW,COL: what goes into this element of D.")] = None,
     reuse_as: Annotated[str | None, typer.Option(help="An opcode: can these registers be its A?")] = None,
+    block: Annotated[int, typer.Option(help="Which of an instruction's several blocks or products.")] = 0,
     arch: Arch = "sm_90",
     svg: Svg = None,
     as_json: Json = False,
@@ -37,9 +40,11 @@ def command(
         raise InvalidInput(
             "Ask one thing at a time: --element, --thread (with or without --register), --feeds or --reuse-as."
         )
-    save_picture(svg, op, operand=operand)
+    block = check_int("--block", block, 0, layout.products - 1)
+    save_picture(svg, op, operand=operand, block=block)
     if feeds is not None:
-        found = op.feeds(*integers(feeds, "--feeds", 2))
+        row, col = integers(feeds, "--feeds", 2)
+        found = op.feeds(row, col, block)
         data = {
             "d": _record(found.d),
             "c": _record(found.c),
@@ -56,16 +61,21 @@ def command(
             found=not reuse,
         )
     elif element is not None or thread is not None:
-        places = (
-            layout.contents(thread, register)
-            if thread is not None
-            else layout.locate(*integers(element or "", "--element", 2))
-        )
+        if thread is not None:
+            places = layout.contents(thread, register)
+        else:
+            row, col = integers(element or "", "--element", 2)
+            places = layout.locate(row, col, block)
         records = [_record(place) for place in places]
+        if layout.products > 1:
+            for record, place in zip(records, places, strict=True):
+                record["block"] = int(layout.product_of_value[place.thread, place.value])
         report(as_json, {"places": records}, Table.of(records))
     else:
-        rows = [[i, *(f"{t}.{v}" for t, v in row)] for i, row in enumerate(layout.holders().tolist())]
+        rows = [[i, *(f"{t}.{v}" for t, v in row)] for i, row in enumerate(layout.holders(block).tolist())]
         heading = f"{operand.upper()} of {op}, as thread.value, {layout.register_bits // layout.bits} to a register"
+        if layout.products > 1:
+            heading += f", block {block} of {layout.products}"
         table = Table(["\\".join(layout.axes), *range(layout.shape[1])], rows)
         whole = {
             "shape": layout.shape,

@@ -48,10 +48,10 @@ def matmul(
 
     Args:
         c: The accumulator's first value, (m, n) or a scalar. Zeros by default.
-        arch: The chip, such as "sm_90", "H100" or "amx".
-        unit: "tcgen05", "wgmma", "mma" or "wmma", with its largest dense K, or an instruction. By
-            default, the first of those that the chip has for these types.
-        dtype: One type, or a pair for A and B. It never converts: it marks float32 as "tf32", or
+        arch: The chip, such as "sm_90", "H100", "gfx942", "MI300X" or "amx".
+        unit: "tcgen05", "wgmma", "mma", "wmma" or "mfma", with its largest dense K, or an instruction.
+            By default, the first of those that the chip has for these types.
+        dtype: One type, or a pair for A and B. It never converts: it marks float32 as "tf32" (or "xf32"), or
             unsigned integers as bit patterns.
         acc: The accumulator's type. By default that of `c`, else f32, s32 or f64 to suit the inputs.
         engine: "auto", "numpy" or "numba". They give the same bits.

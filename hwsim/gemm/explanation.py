@@ -80,7 +80,7 @@ def _step_lines(number: int, step: Step) -> list[str]:
     if step.exponent is not None:
         heading += f": align to 2^{step.exponent}, and keep {step.fraction_bits} fraction bits"
         columns += ["exp", "aligned: kept|lost", "lost"]
-    shown = [term for term in step.terms if term.k is None or term.value != 0 or term.exponent is not None]
+    shown = [term for term in step.terms if term.k is None or term.value or term.kept or term.exponent is not None]
     rows = [columns, *(_term_row(term, step) for term in shown)]
     rows.append(["sum", "", "", _number(step.total), *(["", _aligned(step.total, step), ""] * (len(columns) > 4))])
     lines = _table(rows, "<>>>><>")

@@ -104,7 +104,7 @@ def _datapath(options: Options, a: Format, b: Format, acc: Format) -> Datapath:
         return _own_datapath(options.rule, unit, satfinite, a, b)
     if isinstance(unit, Rule):
         return _own_datapath(unit, None, satfinite, a, b)
-    if isinstance(unit, Instruction) or (isinstance(unit, str) and "." in unit):
+    if isinstance(unit, Instruction) or (isinstance(unit, str) and ("." in unit or "_" in unit)):
         return _given_datapath(unit, options.arch, satfinite)
     name = None if unit is None else check_choice("unit", unit, UNITS)
     return select(chip, name, a.name, b.name, acc.name, satfinite)
@@ -141,11 +141,11 @@ def _given_datapath(unit: str | Instruction, arch: str, satfinite: bool) -> Data
         raise InvalidInput(
             f"unit is an instruction of {op.arch}, but arch is {arch!r}. Leave arch out, or pass op.opcode."
         )
-    path = op.datapath
+    path = op.gemm_datapath
     if op.sparse:
         raise InvalidInput(f"matmul takes dense matrices, but {op} is sparse. Call op(a, b, c, meta=...) per tile.")
     if satfinite and not op.form.satfinite:
-        raise InvalidInput(f"satfinite is set, but {op} has no .satfinite. Put it in the opcode instead.")
+        raise InvalidInput(f"satfinite is set, but {op} does not clamp. Put .satfinite, or AMD's clamp, in the opcode.")
     return path
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -27,6 +28,10 @@ class Gpu:
     name: str
     aliases: tuple[str, ...]
     vendor: ClassVar[str]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.aliases
 
     def __str__(self) -> str:
         return self.name
@@ -60,7 +65,47 @@ CHIPS = {
 }
 """NVIDIA's chips alone, since callers loop over them with PTX in hand."""
 
-GPUS: dict[str, Gpu] = {**CHIPS}
+
+@dataclass(frozen=True)
+class AmdChip(Gpu):
+    """One of AMD's. `relatives` are other targets of its generation, which are taken to compute the same."""
+
+    generation: str
+    relatives: tuple[str, ...] = ()
+    vendor = "AMD"
+
+    @property
+    def unit(self) -> str:
+        return "mfma" if self.generation.startswith("CDNA") else "wmma"
+
+    @property
+    def waves(self) -> tuple[int, ...]:
+        """The lanes in a wave, the usual number first."""
+        return (64,) if self.unit == "mfma" else (32, 64)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return *super().names, self.generation, *self.relatives
+
+
+AMD_CHIPS = {
+    chip.name: chip
+    for chip in (
+        AmdChip("gfx908", ("MI100",), "CDNA1"),
+        AmdChip("gfx90a", ("MI200", "MI210", "MI250", "MI250X"), "CDNA2"),
+        AmdChip("gfx942", ("MI300", "MI300A", "MI300X", "MI308X", "MI325X"), "CDNA3"),
+        AmdChip(
+            "gfx1100",
+            ("gfx11", "W7800", "W7900", "RX7600", "RX7700XT", "RX7800XT", "RX7900XT", "RX7900XTX"),
+            "RDNA3",
+            ("gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153", "gfx11generic"),
+        ),
+        AmdChip("gfx1201", ("gfx12", "R9700", "RX9060XT", "RX9070", "RX9070XT"), "RDNA4", ("gfx1200", "gfx12generic")),
+    )
+}
+_CDNA4 = ("gfx950", "cdna4", "mi350", "mi350x", "mi355x")
+
+GPUS: dict[str, Gpu] = {**CHIPS, **AMD_CHIPS}
 """The chips of every vendor."""
 
 TARGETS = {
@@ -79,7 +124,7 @@ class _Default(str):
 
 DEFAULT_ARCH: str = _Default("sm_90")
 
-_BY_ALIAS = {alias.lower(): chip for chip in GPUS.values() for alias in (chip.name, *chip.aliases)}
+_BY_ALIAS = {alias.lower(): chip for chip in GPUS.values() for alias in chip.names}
 
 
 def target_of(name: str) -> Target:
@@ -91,6 +136,20 @@ def target_of(name: str) -> Target:
 
 def is_amx(arch: object) -> bool:
     return _normalised(arch) == "amx"
+
+
+def is_cdna4(arch: object) -> bool:
+    """Whether this is the chip whose LDS is known, though its arithmetic is not."""
+    return _normalised(arch) in _CDNA4
+
+
+def expand(names: Iterable[str]) -> list[str]:
+    """The names of these chips, "amx" among them. A vendor's name stands for all of its GPUs."""
+    chips = []
+    for name in names:
+        of_vendor = [chip.name for chip in GPUS.values() if chip.vendor == str(name).strip().upper()]
+        chips += of_vendor or ["amx" if is_amx(name) else gpu_of(name).name]
+    return chips
 
 
 def chip_of(arch: str | Gpu) -> Chip:
@@ -105,7 +164,7 @@ def chip_of(arch: str | Gpu) -> Chip:
 
 
 def gpu_of(arch: str | Gpu) -> Gpu:
-    """The chip that `arch` names: "sm_90", "sm_90a" and "H100" are the same."""
+    """The chip that `arch` names: "sm_90", "sm_90a" and "H100" are the same, and so are "gfx942" and "MI300X"."""
     if isinstance(arch, Gpu):
         return arch
     name = _normalised(arch)
@@ -115,8 +174,17 @@ def gpu_of(arch: str | Gpu) -> Gpu:
         raise InvalidInput("Blackwell is several chips. Use 'sm_100' (B200), 'sm_103' (B300) or 'sm_120' (RTX 5090).")
     if name in _BY_ALIAS:
         return _BY_ALIAS[name]
+    if is_cdna4(arch):
+        raise Unsupported(
+            f"{arch} is CDNA4 (gfx950), whose arithmetic is unknown: no results from a card and no model of it are "
+            "published, and every generation so far has added differently. Use 'gfx942' only as a rough guide."
+        )
+    if re.fullmatch(r"gfx\d[\da-f]{2,3}", name):
+        raise Unsupported(f"hwsim models no matrix unit of {name}. Of AMD's chips, use {either(AMD_CHIPS)}.")
     if name not in TARGETS:
-        raise unknown_name("arch", arch, [*GPUS, "amx", *(alias for alias in _BY_ALIAS if alias not in GPUS)])
+        raise unknown_name(
+            "arch", arch, [*GPUS, "amx", *(alias.lower() for chip in GPUS.values() for alias in chip.aliases)]
+        )
     if chip := CHIPS.get(f"sm_{TARGETS[name].number}"):
         return chip
     raise Unsupported(f"Nothing is known about the arithmetic of {name}. Use {either(CHIPS)}.")
@@ -124,4 +192,6 @@ def gpu_of(arch: str | Gpu) -> Gpu:
 
 def _normalised(name: object) -> str:
     compact = re.sub(r"[\s_-]", "", str(name).lower()).removeprefix("nvidia")
+    # As ROCm reports them: "AMD Radeon PRO W7900", "gfx942:sramecc+:xnack-".
+    compact = re.sub(r"^(amd)?(instinct|radeon(ai)?(pro)?)?|(:(sramecc|xnack)\+?)+$", "", compact)
     return re.sub(r"^(sm|compute)?(?=\d)", "sm_", compact)

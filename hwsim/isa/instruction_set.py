@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from hwsim.isa.arithmetic import Datapath
@@ -54,6 +54,10 @@ class InstructionSet(ABC, Generic[F]):
     """In order of preference."""
 
     @abstractmethod
+    def recognises(self, line: str) -> bool:
+        """Whether the line starts like one of this vendor's multiplies, legal or not."""
+
+    @abstractmethod
     def parse(self, line: str) -> F:
         """The multiply in a line of assembly. One that the chip lacks raises `IllegalInstruction`."""
 
@@ -68,6 +72,14 @@ class InstructionSet(ABC, Generic[F]):
     @abstractmethod
     def datapath(self, form: F) -> Datapath:
         """The arithmetic."""
+
+    def rival_forms(self, forms: Sequence[F]) -> Iterable[F]:
+        """Of `gemm_forms` with the same types, those that kernels also use, though `matmul` would not choose them."""
+        return ()
+
+    def gemm_datapath(self, form: F) -> Datapath:
+        """The arithmetic of a GEMM that is built from this form in the usual way."""
+        return self.datapath(form)
 
     @abstractmethod
     def layout(self, form: F, operand: str) -> Layout:

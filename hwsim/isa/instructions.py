@@ -20,7 +20,7 @@ from hwsim.isa.instruction_set import Behaviours, Form, InstructionSet
 from hwsim.isa.opcode import Opcode
 from hwsim.isa.operands import OPERANDS
 from hwsim.isa.scaling import read_scales, with_scales
-from hwsim.isa.vendors import instruction_set
+from hwsim.isa.vendors import instruction_set, parse
 from hwsim.layout import Layout, Place, registers
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits_of, batch_shape, operand_dtypes
 from hwsim.numerics.formats import FORMATS, Format, TypeLike
@@ -29,9 +29,10 @@ from hwsim.numerics.scaled import ScaledFormat, scaled_format
 
 
 def instruction(opcode: str | Instruction, arch: str = DEFAULT_ARCH) -> Instruction:
-    """The wgmma, mma or wmma multiply with this PTX opcode, as the chip `arch` runs it.
+    """The multiply with this opcode, PTX's or AMD's, as the chip `arch` runs it.
 
-    A whole PTX line will do. An illegal form raises `IllegalInstruction`, which names the nearest legal one.
+    A whole line will do. AMD's modifiers are read from it, and a `v_wmma` is for wave32 unless its name ends in "_w64".
+    An illegal form raises `IllegalInstruction`, which names the nearest legal one.
     """
     if isinstance(opcode, Instruction) and arch is DEFAULT_ARCH:
         return opcode
@@ -42,7 +43,7 @@ def instruction(opcode: str | Instruction, arch: str = DEFAULT_ARCH) -> Instruct
 
 @lru_cache(maxsize=4096)
 def _bind(line: str, chip: Gpu) -> Instruction:
-    return Instruction(instruction_set(chip).parse(line), chip)
+    return Instruction(parse(line, chip), chip)
 
 
 @dataclass(frozen=True, repr=False)
@@ -125,6 +126,10 @@ class Instruction:
     def datapath(self) -> Datapath:
         return self._set.datapath(self.form)
 
+    @cached_property
+    def gemm_datapath(self) -> Datapath:
+        return self._set.gemm_datapath(self.form)
+
     @property
     def behaviours(self) -> Behaviours:
         return self._set.behaviours(self.form)
@@ -149,10 +154,12 @@ class Instruction:
         return self._set.layout(self.form, check_choice("operand", operand, OPERANDS))
 
     def to_registers(self, operand: str, tile: ArrayLike, *, dtype: TypeLike = None) -> Array:
-        """The [thread, register] that hold this operand's tile. f16 m8n8k4 takes four tiles, as (4, rows, columns)."""
+        """The [thread, register] that hold this operand's tile. Several products or blocks go on a first axis."""
         layout, bits = self.layout(operand), self.read_tile(operand.lower(), tile, dtype)
         if bits.shape[-len(layout.array_shape) :] != layout.array_shape:
-            raise InvalidInput(f"{self.form.shape} runs four products. Pass {operand} with shape {layout.array_shape}.")
+            raise InvalidInput(
+                f"{self.form.shape} runs {layout.products} products. Pass {operand} with shape {layout.array_shape}."
+            )
         return registers.to_registers(bits, layout)
 
     def from_registers(self, operand: str, words: ArrayLike) -> Array:

@@ -45,6 +45,9 @@ class PtxSet(InstructionSet[Opcode]):
     chip: Chip
     units = UNITS
 
+    def recognises(self, line: str) -> bool:
+        return opcode_in(line).partition(".")[0] in UNITS
+
     def parse(self, line: str) -> Opcode:
         form = legality.check_legal(opcode_in(line), self.chip.target)
         if not form.multiplies:

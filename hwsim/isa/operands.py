@@ -11,14 +11,14 @@ from hwsim.isa.opcode import Opcode
 from hwsim.layout import Layout, fragments
 from hwsim.numerics.formats import FORMATS
 
-_AXES = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n"), "d": ("m", "n"), "meta": ("m", "chunk")}
-OPERANDS = tuple(_AXES)
+AXES = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n"), "d": ("m", "n"), "meta": ("m", "chunk")}
+OPERANDS = tuple(AXES)
 
 
 @lru_cache(maxsize=1024)
 def layout_of(opcode: Opcode, chip: Chip, operand: str) -> Layout:
     """The layout of one of `OPERANDS` of a legal multiply. Sparse A is the compressed matrix."""
-    return replace(_unnamed_layout(opcode, chip, operand), axes=_AXES[operand])
+    return replace(_unnamed_layout(opcode, chip, operand), axes=AXES[operand])
 
 
 def _unnamed_layout(opcode: Opcode, chip: Chip, operand: str) -> Layout:
@@ -50,7 +50,7 @@ def _unnamed_layout(opcode: Opcode, chip: Chip, operand: str) -> Layout:
 @lru_cache(maxsize=256)
 def wmma_layout(shape: tuple[int, int, int], chip: Chip, operand: str, type: str, order: str) -> Layout:
     """The layout of a wmma fragment. `order` matters only on sm_70."""
-    return replace(_unnamed_wmma_layout(shape, chip, operand, type, order), axes=_AXES[operand])
+    return replace(_unnamed_wmma_layout(shape, chip, operand, type, order), axes=AXES[operand])
 
 
 def _unnamed_wmma_layout(shape: tuple[int, int, int], chip: Chip, operand: str, type: str, order: str) -> Layout:

@@ -13,7 +13,10 @@ from hwsim.numerics.packing import pack_codes, unpack_codes
 
 def pack_values(values: BitArray, layout: Layout) -> Array:
     """[thread, value] as [thread, register]."""
-    codes = values.padded(-1, layout.register_bits // layout.bits).codes << _container_shift(values.format, layout)
+    codes = values.padded(-1, layout.register_bits // layout.bits).codes
+    if layout.used_bits:
+        return codes.astype(np.uint32) << layout.used_bits.start
+    codes = codes << _container_shift(values.format, layout)
     return pack_codes(codes, layout.bits, f"uint{layout.register_bits}")
 
 
@@ -28,6 +31,8 @@ def unpack_values(registers: ArrayLike, layout: Layout, format: Format, what: st
     slots = unpack_codes(words.view(word), layout.bits)[..., : layout.values]
     if format.bits == layout.bits:
         return BitArray(slots, format)
+    if layout.used_bits:  # the rest of the register is not this operand's
+        return BitArray((slots >> layout.used_bits.start).astype(format.code_dtype), format)
     shift = _container_shift(format, layout)
     codes = slots >> shift & ((1 << format.bits) - 1)
     if (codes << shift != slots).any():

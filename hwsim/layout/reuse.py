@@ -53,11 +53,12 @@ def compare(held: Layout, wanted: Layout, at: tuple[int, int]) -> Reuse:
         )
 
     needed = wanted.coords + corner
-    elements = (wanted.product_of_thread[:, None] * held.shape[0] + needed[..., 0]) * held.shape[1] + needed[..., 1]
+    elements = (wanted.product_of_value * held.shape[0] + needed[..., 0]) * held.shape[1] + needed[..., 1]
     holders = np.argsort(held.flat_index, axis=None, kind="stable").reshape(np.prod(held.array_shape), -1)[elements]
     thread = np.arange(held.threads)[:, None, None]
     # Of an element's copies, take the nearest: in the same thread, else in the same warp.
-    distance = (holders // held.values != thread).astype(int) + (holders // held.values // 32 != thread // 32)
+    holder, warp = holders // held.values, held.warp_threads
+    distance = (holder != thread).astype(int) + (holder // warp != thread // warp)
     nearest = np.take_along_axis(holders, distance.argmin(axis=-1)[..., None], axis=-1)[..., 0]
     sources, distance = np.stack(divmod(nearest, held.values), axis=-1), distance.min(axis=-1)
 

@@ -62,7 +62,8 @@ class Place(NamedTuple):
 class Layout:
     """A (rows, columns) matrix spread over threads. Modes are listed fastest first.
 
-    Values fill a thread's registers in order from the low bits up, and take `bits` bits each.
+    Values fill a thread's registers in order from the low bits up, and take `bits` bits each. With `used_bits`,
+    the element is only that part of them. `warp_threads` is the size of a warp, or of AMD's wave.
     """
 
     shape: tuple[int, int]
@@ -70,6 +71,8 @@ class Layout:
     value_modes: tuple[Mode, ...]
     bits: int = 32
     axes: tuple[str, str] = field(default=("row", "col"), compare=False)
+    used_bits: range | None = None
+    warp_threads: int = field(default=WARP_THREADS, compare=False)
 
     def __post_init__(self) -> None:
         # One spelling per map, so that equal maps compare equal.
@@ -96,8 +99,8 @@ class Layout:
 
     @property
     def products(self) -> int:
-        """How many matrices the threads hold: four for f16 `mma.m8n8k4`, else one."""
-        return 1 + sum((mode.size - 1) * mode.product for mode in self.thread_modes)
+        """How many matrices the threads hold: four for f16 `mma.m8n8k4`, an MFMA's blocks, or one."""
+        return 1 + sum((mode.size - 1) * mode.product for mode in self.thread_modes + self.value_modes)
 
     @property
     def array_shape(self) -> tuple[int, ...]:
@@ -111,14 +114,19 @@ class Layout:
 
     @cached_property
     def product_of_thread(self) -> Array:
-        """Which of the `products` each thread works on."""
+        """Which of the `products` each thread's first value belongs to."""
         return _frozen(_offsets(self.thread_modes)[:, 2])
+
+    @cached_property
+    def product_of_value(self) -> Array:
+        """Which of the `products` each value belongs to, as [thread, value]."""
+        return _frozen(self.product_of_thread[:, None] + _offsets(self.value_modes)[:, 2])
 
     @cached_property
     def flat_index(self) -> Array:
         """Each value's index in the flattened `array_shape`, as [thread, value]."""
         rows, cols = self.shape
-        return _frozen((self.product_of_thread[:, None] * rows + self.coords[..., 0]) * cols + self.coords[..., 1])
+        return _frozen((self.product_of_value * rows + self.coords[..., 0]) * cols + self.coords[..., 1])
 
     @cached_property
     def _first_holder(self) -> Array:
@@ -134,9 +142,10 @@ class Layout:
         """The matrix that [thread, value] makes up. Of several copies, the first counts."""
         return values.reshape(*values.shape[:-2], self.flat_index.size).take(self._first_holder, axis=-1)
 
-    def holders(self) -> Array:
-        """The (thread, value) that holds each element of the first product, as [row, column, 2]."""
-        return np.stack(divmod(self._first_holder.reshape(-1, *self.shape)[0], self.values), axis=-1)
+    def holders(self, product: int = 0) -> Array:
+        """The (thread, value) that holds each element of one product, as [row, column, 2]."""
+        product = check_int("product", product, 0, self.products - 1)
+        return np.stack(divmod(self._first_holder.reshape(-1, *self.shape)[product], self.values), axis=-1)
 
     def locate(self, row: int, col: int, product: int = 0) -> tuple[Place, ...]:
         """Every place that holds this element, the one that counts first."""
@@ -176,7 +185,8 @@ class Layout:
     def _place(self, thread: int, value: int) -> Place:
         register, low = divmod(value * self.bits, self.register_bits)
         row, col = self.coords[thread, value].tolist()
-        return Place(row, col, thread, value, register, range(low, low + self.bits))
+        used = self.used_bits or range(self.bits)
+        return Place(row, col, thread, value, register, range(low + used.start, low + used.stop))
 
     def transposed(self) -> Layout:
         """The same registers, seen as the transposed matrix."""
@@ -184,11 +194,12 @@ class Layout:
         def swap(modes: tuple[Mode, ...]) -> tuple[Mode, ...]:
             return tuple(mode._replace(row=mode.col, col=mode.row) for mode in modes)
 
-        return Layout(self.shape[::-1], swap(self.thread_modes), swap(self.value_modes), self.bits, self.axes[::-1])
+        threads, values = swap(self.thread_modes), swap(self.value_modes)
+        return replace(self, shape=self.shape[::-1], thread_modes=threads, value_modes=values, axes=self.axes[::-1])
 
     def with_bits(self, bits: int) -> Layout:
         """The same map for elements of another width."""
-        return self if bits == self.bits else replace(self, bits=bits)
+        return self if bits == self.bits else replace(self, bits=bits, used_bits=None)
 
 
 def _coalesce(modes: tuple[Mode, ...]) -> tuple[Mode, ...]:

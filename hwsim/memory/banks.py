@@ -2,20 +2,20 @@
 
 There are 32 banks, each 4 bytes wide. A warp's access is served in phases of up to 128 bytes: the whole warp
 for up to 4 bytes a lane, half-warps for 8, and eight lanes for 16. A phase takes as many wavefronts as the most
-distinct words in any one bank. The phases are those of nvFuser's analysis.
+distinct words in any one bank. The phases are those of nvFuser's analysis. `Banking` describes other memories.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from hwsim.errors import AssumedWarning, Fault, InvalidInput, check_choice, check_int, warn
+from hwsim.errors import AssumedWarning, Fault, HwsimError, InvalidInput, check_choice, check_int, warn
 from hwsim.layout.lanes import lane_mask
 from hwsim.layout.swizzles import Swizzle
 from hwsim.layout.threadmap import WARP_THREADS
@@ -23,6 +23,23 @@ from hwsim.numerics.arrays import Array, ArrayLike, as_numpy
 
 BANKS, BANK_BYTES = 32, 4
 _PHASE_BYTES = BANKS * BANK_BYTES
+
+
+class Banking(NamedTuple):
+    """How a memory serves one kind of access: its banks, and the phase of each lane. All phases are of one size."""
+
+    banks: int
+    phase_of_lane: tuple[int, ...]
+
+    @property
+    def lanes_by_phase(self) -> Array:
+        """[phase, member]."""
+        return np.argsort(self.phase_of_lane, kind="stable").reshape(max(self.phase_of_lane) + 1, -1)
+
+
+@cache
+def _shared_memory(width: int) -> Banking:
+    return Banking(BANKS, tuple(lane // min(WARP_THREADS, _PHASE_BYTES // width) for lane in range(WARP_THREADS)))
 
 
 class Collision(NamedTuple):
@@ -41,11 +58,17 @@ class BankReport:
     addresses: Array
     width: int
     pitch: int | None
+    memory: Banking | None = None
+    """By default, NVIDIA's shared memory."""
+
+    @property
+    def banking(self) -> Banking:
+        return self.memory or _shared_memory(self.width)
 
     @cached_property
     def phases(self) -> tuple[int, ...]:
         """The wavefronts of each hardware phase; 0 for one with no active lane."""
-        return tuple(wavefronts(self.addresses, self.width).tolist())
+        return tuple(wavefronts(self.addresses, self.width, self.memory).tolist())
 
     @property
     def wavefronts(self) -> int:
@@ -66,7 +89,7 @@ class BankReport:
         """For wide accesses, `bank` is the first of the neighbouring banks that collide alike."""
         lanes_by_bank: dict[tuple[int, int], list[int]] = {}
         for lane in np.flatnonzero(self.addresses >= 0).tolist():
-            key = lane // _lanes_per_phase(self.width), int(self.addresses[lane]) // BANK_BYTES % BANKS
+            key = self.banking.phase_of_lane[lane], int(self.addresses[lane]) // BANK_BYTES % self.banking.banks
             lanes_by_bank.setdefault(key, []).append(lane)
         found = (
             Collision(*key, tuple(lanes), len(set(self.addresses[lanes] // BANK_BYTES)))
@@ -95,7 +118,7 @@ class BankReport:
     __repr__ = __str__
 
     def _is_cured_by(self, moved: Array) -> bool:
-        return bool(wavefronts(np.where(self.addresses >= 0, moved, -1), self.width).max() <= 1)
+        return bool(wavefronts(np.where(self.addresses >= 0, moved, -1), self.width, self.memory).max() <= 1)
 
     def _paddings(self) -> Iterator[str]:
         used = np.unique(self.addresses[self.addresses >= 0])
@@ -103,14 +126,15 @@ class BankReport:
         # Without a stated pitch, try the distances at which the pattern repeats.
         repeats = (used[step:] - used[:-step] for step in range(1, len(used)))
         guesses = [int(apart[0]) for apart in repeats if (apart == apart[0]).all() and apart[0] >= gaps.max()]
-        for pitch in [self.pitch] if self.pitch else [*guesses[:1], _PHASE_BYTES]:
+        all_banks, alignment = self.banking.banks * BANK_BYTES, _alignment(self.width)
+        for pitch in [self.pitch] if self.pitch else [*guesses[:1], all_banks]:
             rows = (self.addresses - (0 if self.pitch else used[0])) // pitch
-            for padding in range(self.width, _PHASE_BYTES, self.width):
+            for padding in range(alignment, all_banks, alignment):
                 if self._is_cured_by(self.addresses + rows * padding):
                     yield f"pad each {pitch}-byte row by {padding} bytes"
 
     def _swizzles(self) -> Iterator[str]:
-        for swizzle in map(Swizzle, (32, 64, 128)):
+        for swizzle in map(Swizzle, () if self.memory else (32, 64, 128)):  # those that TMA and wgmma have
             if self._is_cured_by(swizzle.apply(self.addresses)):
                 yield f"use the {swizzle}, which is {swizzle.cute()} on bytes"
         for bits, base, shift in product(range(1, 6), (4, 5, 6, 3, 2), range(1, 14)):
@@ -134,18 +158,7 @@ def bank_conflicts(
         mask: The lanes that take part, as 32 bits or 32 bools. By default, all that have an address.
         pitch: The bytes per row, for the advice on padding. By default it is guessed from the addresses.
     """
-    width, given = check_choice("width", width, (1, 2, 4, 8, 16)), as_numpy(addresses, "addresses")
-    if given.dtype.kind not in "iu" or given.ndim != 1 or not 0 < len(given) <= WARP_THREADS:
-        raise InvalidInput(f"addresses is {given.dtype} of shape {given.shape}. Pass one warp's: up to 32 integers.")
-    active = lane_mask(mask) & (np.arange(WARP_THREADS) < len(given))
-    padded = np.resize(given.astype(np.int64), WARP_THREADS)
-    if (bad := np.flatnonzero(active & ((padded < 0) | (padded % width != 0)))).size:
-        raise Fault(
-            f"Lane {bad[0]} accesses {width} bytes at {padded[bad[0]]:#x}. Use a multiple of {width}, from 0 up."
-        )
-    report = BankReport(
-        np.where(active, padded, -1), width, None if pitch is None else check_int("pitch", pitch, 1, 2**40)
-    )
+    report = analyse(addresses, check_choice("width", width, (1, 2, 4, 8, 16)), None, mask, pitch)
     if np.count_nonzero(report.phases) > 1 and any(_pairs_agree(report.addresses, flip) for flip in (1, 2)):
         warn(
             AssumedWarning, "This assumes that phases never merge. Some GPUs merge two when lanes pair up on addresses."
@@ -153,17 +166,44 @@ def bank_conflicts(
     return report
 
 
-def wavefronts(addresses: Array, width: int) -> Array:
-    """The cost of each phase, as [..., phase], for addresses [..., 32] with -1 for inactive lanes."""
+def analyse(
+    addresses: ArrayLike,
+    width: int,
+    memory: Banking | None,
+    mask: ArrayLike | None,
+    pitch: int | None,
+    misaligned: type[HwsimError] = Fault,
+) -> BankReport:
+    """The report for a user's arguments. `misaligned` is the error for an address that is."""
+    given, count = as_numpy(addresses, "addresses"), len((memory or _shared_memory(width)).phase_of_lane)
+    if given.dtype.kind not in "iu" or given.ndim != 1 or not 0 < len(given) <= count:
+        whose = "warp" if count == WARP_THREADS else "wave"
+        raise InvalidInput(
+            f"addresses is {given.dtype} of shape {given.shape}. Pass one {whose}'s: up to {count} integers."
+        )
+    active = lane_mask(mask, count) & (np.arange(count) < len(given))
+    padded, alignment = np.resize(given.astype(np.int64), count), _alignment(width)
+    if (bad := np.flatnonzero(active & ((padded < 0) | (padded % alignment != 0)))).size:
+        raise misaligned(
+            f"Lane {bad[0]} accesses {width} bytes at {padded[bad[0]]:#x}. Use a multiple of {alignment}, from 0 up."
+        )
+    pitch = None if pitch is None else check_int("pitch", pitch, 1, 2**40)
+    return BankReport(np.where(active, padded, -1), width, pitch, memory)
+
+
+def wavefronts(addresses: Array, width: int, memory: Banking | None = None) -> Array:
+    """The cost of each phase, as [..., phase], for addresses [..., lane] with -1 for inactive lanes."""
+    banking = memory or _shared_memory(width)
     # Aligned wide accesses collide in all of their banks or in none, so the first word stands for the rest.
-    words = np.sort(addresses.reshape(*addresses.shape[:-1], -1, _lanes_per_phase(width)) // BANK_BYTES)
+    words = np.sort(addresses[..., banking.lanes_by_phase] // BANK_BYTES)
     distinct = (words >= 0) & (np.diff(words, prepend=-1) != 0)
-    per_bank = (distinct[..., None] & (words[..., None] % BANKS == np.arange(BANKS))).sum(axis=-2)
+    per_bank = (distinct[..., None] & (words[..., None] % banking.banks == np.arange(banking.banks))).sum(axis=-2)
     return np.asarray(per_bank.max(axis=-1))
 
 
-def _lanes_per_phase(width: int) -> int:
-    return min(WARP_THREADS, _PHASE_BYTES // width)
+def _alignment(width: int) -> int:
+    """The next power of two, for AMD's 12-byte accesses."""
+    return 1 << (width - 1).bit_length()
 
 
 def _pairs_agree(addresses: Array, flip: int) -> bool:

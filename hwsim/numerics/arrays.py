@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwsim.errors import InvalidInput
-from hwsim.numerics.formats import B1, F32, TF32, FloatFormat, Format, TypeLike, format_of
+from hwsim.numerics.formats import B1, F32, TF32, FloatFormat, Format, TypeLike, format_of, fp8_difference
 
 Array = NDArray[Any]
 ArrayLike = Any
@@ -118,7 +118,7 @@ def as_bits(array: ArrayLike, what: str, dtype: TypeLike = None) -> BitArray:
             )
     else:
         raise InvalidInput(
-            f"{what} is {held}, but dtype says {format}, and dtype= never converts. "
+            f"{what} is {held}, but dtype says {format}, and dtype= never converts. {fp8_difference(held, format)}"
             f"{_conversion_hint(what, format)}, or pass bit patterns as {format.code_dtype}."
         )
     return BitArray(codes, format)
@@ -132,7 +132,7 @@ def as_bits_of(array: ArrayLike, what: str, expected: Format, dtype: TypeLike = 
     if {bits.format, expected} == {F32, TF32}:
         return BitArray(bits.codes, expected)
     if bits.format != expected:
-        fix = _conversion_hint(what, expected)
+        fix = fp8_difference(bits.format, expected) + _conversion_hint(what, expected)
         if bits.format.dtype == expected.code_dtype:
             fix += f"; or, if it holds bit patterns, pass {what}.view({expected.dtype_name})"
         raise InvalidInput(f"{what} is {bits.format}, but must be {expected}; nothing is rounded silently. {fix}.")

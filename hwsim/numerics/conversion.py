@@ -55,8 +55,8 @@ def convert(
     """`x` in the format `to`, rounded once.
 
     A NaN becomes the GPU's NaN, or the positive maximum in fp6 and fp4; to or from f64 it keeps its sign and
-    payload. Overflow follows IEEE 754; e4m3 has NaN in place of infinity, and fp6 and fp4 saturate. Subnormals
-    are kept. A float becomes an integer by clamping, and an integer another by wrapping.
+    payload. Overflow follows IEEE 754; e4m3 and fnuz have NaN in place of infinity, and fp6 and fp4 saturate.
+    Subnormals are kept. A float becomes an integer by clamping, and an integer another by wrapping.
 
     Args:
         rounding: "rn", "rna", "rz", "rm", "rp", or "rs" for stochastic. "rni", "rzi", "rmi" and "rpi" round
@@ -221,7 +221,9 @@ class Conversion:
         result = floats.compose(negative, magnitude, scale, target, mode)
         sign = negative.astype(target.code_dtype) << (target.bits - 1)
         result = np.where(number.infinite, sign | target.overflow_code, result)
-        if self.satfinite:
+        if self.satfinite and target.specials == "fnuz":
+            result = np.where(result == target.overflow_code, sign | target.max_code, result)
+        elif self.satfinite:
             result = np.minimum(result ^ sign, target.max_code) | sign
         moves_bits = self.source is target or (self.source, target) == (BF16, F32)
         if moves_bits and not (self.ftz or self.rounding.endswith("i")):  # so a NaN keeps its payload

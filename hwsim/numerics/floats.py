@@ -39,7 +39,7 @@ def split(codes: Array, format: FloatFormat) -> Fields:
         significand=magnitude - (above_emin << format.fraction_bits),
         exponent=above_emin + format.emin,
         infinite=(excess == 1) & has_infinity,
-        nan=excess > int(has_infinity),
+        nan=codes == format.nan_code if format.specials == "fnuz" else excess > int(has_infinity),
     )
 
 
@@ -49,6 +49,8 @@ def magnitude_of(codes: Array, format: FloatFormat) -> Array:
 
 
 def is_nan(codes: Array, format: FloatFormat) -> Array:
+    if format.specials == "fnuz":
+        return np.asarray(codes == format.nan_code)
     return magnitude_of(codes, format) > (format.overflow_code if format.specials == "ieee" else format.max_code)
 
 
@@ -125,6 +127,8 @@ def compose(
         away = (negative == (rounding == "rm")) & (rounding != "rz")
         limit = np.where(away, np.uint64(format.overflow_code), np.uint64(format.max_code))
     code = np.minimum(code << format.padding_bits, limit).astype(format.code_dtype)
+    if format.specials == "fnuz":  # which has no -0
+        negative = negative & (code != 0)
     return np.asarray(code | (negative.astype(format.code_dtype) << (format.bits - 1)))
 
 

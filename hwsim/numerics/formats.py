@@ -74,12 +74,13 @@ class FloatFormat(Format):
     """From the top down: a sign, the exponent, the fraction, and padding that is ignored (tf32).
 
     `specials` says what the highest exponent holds: infinity and NaNs as in IEEE 754, numbers
-    and one NaN of each sign, or numbers alone.
+    and one NaN of each sign, or numbers alone. AMD's "fnuz" has numbers there too, but its bias is one
+    more, and the code that would be -0 is its only NaN.
     """
 
     exponent_bits: int
     fraction_bits: int
-    specials: Literal["ieee", "nan", "none"] = "ieee"
+    specials: Literal["ieee", "nan", "none", "fnuz"] = "ieee"
 
     @cached_property
     def padding_bits(self) -> int:
@@ -88,7 +89,7 @@ class FloatFormat(Format):
     @cached_property
     def emin(self) -> int:
         """The exponent of the least normal number, which subnormals share."""
-        return 2 - (1 << (self.exponent_bits - 1))
+        return (1 if self.specials == "fnuz" else 2) - (1 << (self.exponent_bits - 1))
 
     @cached_property
     def sign_bit(self) -> int:
@@ -110,7 +111,7 @@ class FloatFormat(Format):
     @cached_property
     def max_code(self) -> int:
         """The code of the largest finite value."""
-        reserved = {"ieee": 1 << self.fraction_bits, "nan": 1, "none": 0}[self.specials]
+        reserved = {"ieee": 1 << self.fraction_bits, "nan": 1, "none": 0, "fnuz": 0}[self.specials]
         return self.sign_bit - ((reserved + 1) << self.padding_bits)
 
     @cached_property
@@ -121,6 +122,8 @@ class FloatFormat(Format):
     @cached_property
     def nan_code(self) -> int:
         """The NaN that a GPU produces. Formats without one get their largest value."""
+        if self.specials == "fnuz":
+            return self.sign_bit
         return 0xFFF8 << 48 if self.bits == 64 else self.sign_bit - (1 << self.padding_bits)
 
 
@@ -131,6 +134,8 @@ BF16 = FloatFormat("bf16", 16, "bfloat16", 8, 7)
 F16 = FloatFormat("f16", 16, "float16", 5, 10)
 E5M2 = FloatFormat("e5m2", 8, "float8_e5m2", 5, 2)
 E4M3 = FloatFormat("e4m3", 8, "float8_e4m3fn", 4, 3, "nan")
+E5M2_FNUZ = FloatFormat("e5m2fnuz", 8, "float8_e5m2fnuz", 5, 2, "fnuz")
+E4M3_FNUZ = FloatFormat("e4m3fnuz", 8, "float8_e4m3fnuz", 4, 3, "fnuz")
 E3M2 = FloatFormat("e3m2", 6, "float6_e3m2fn", 3, 2, "none")
 E2M3 = FloatFormat("e2m3", 6, "float6_e2m3fn", 2, 3, "none")
 E2M1 = FloatFormat("e2m1", 4, "float4_e2m1fn", 2, 1, "none")
@@ -144,16 +149,35 @@ INTEGERS = {
 }
 S32 = INTEGERS["s32"]
 
+FNUZ_OF: dict[Format, FloatFormat] = {E4M3: E4M3_FNUZ, E5M2: E5M2_FNUZ}
+"""For each OCP fp8, the format of CDNA3 that looks like it."""
+OCP_OF: dict[Format, Format] = {fnuz: ocp for ocp, fnuz in FNUZ_OF.items()}
+
 FORMATS: dict[str, Format] = {
     format.name: format
-    for format in (F64, F32, TF32, BF16, F16, E5M2, E4M3, E3M2, E2M3, E2M1, UE8M0, *INTEGERS.values(), B1)
+    for format in (
+        F64,
+        F32,
+        TF32,
+        BF16,
+        F16,
+        E5M2,
+        E4M3,
+        E3M2,
+        E2M3,
+        E2M1,
+        UE8M0,
+        *INTEGERS.values(),
+        B1,
+        *FNUZ_OF.values(),
+    )
 }
 
 _BY_DTYPE_NAME = {format.dtype_name: format for format in FORMATS.values() if format is not TF32}
 _ALIASES: dict[str, Format] = {
     **_BY_DTYPE_NAME,
     **{f"i{format.bits}": format for format in INTEGERS.values() if format.signed},
-    **{f"{prefix}{f.name}": f for f in (E4M3, E5M2) for prefix in ("fp8_", "fp8", "f8")},
+    **{f"{prefix}{f.name}": f for f in (*FNUZ_OF, *OCP_OF) for prefix in ("fp8_", "fp8", "f8")},
     "double": F64,
     "fp64": F64,
     "float": F32,
@@ -162,6 +186,7 @@ _ALIASES: dict[str, Format] = {
     "half": F16,
     "fp16": F16,
     "tfloat32": TF32,
+    "xf32": TF32,
     "bfloat": BF16,
     "e4m3fn": E4M3,
     "f8e4m3fn": E4M3,
@@ -185,6 +210,25 @@ def format_of(type: TypeLike) -> Format:
                 f"{name} is not NVIDIA's {ours.name}: its range and special values differ. Use {ours.dtype_name}."
             )
     raise unknown_name("type", name, FORMATS)
+
+
+def fp8_difference(given: Format, expected: Format) -> str:
+    """A sentence for an error, if one format is an OCP fp8 and the other an fnuz one; else nothing."""
+    if not ({given, expected} & set(FNUZ_OF) and {given, expected} & set(OCP_OF)):
+        return ""
+    return (
+        "OCP fp8 (NVIDIA, RDNA4) and fnuz fp8 (CDNA3) differ: fnuz has a bias that is one more, so the same bits mean "
+        "half as much, and it has no infinity and no -0, whose code 0x80 is its NaN. "
+    )
+
+
+def refuse_fnuz(format: Format, what: str) -> None:
+    """For what only NVIDIA's chips read."""
+    if ocp := OCP_OF.get(format):
+        raise InvalidInput(
+            f"{what} is {format.dtype_name}, but NVIDIA's {ocp} is {ocp.dtype_name}. {fp8_difference(format, ocp)}"
+            f"Convert it first, with hwsim.convert(x, {ocp.name!r})."
+        )
 
 
 def float_format_of(type: TypeLike) -> FloatFormat:

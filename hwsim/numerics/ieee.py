@@ -88,6 +88,11 @@ def square_root(a: BitArray, rounding: Rounding = "rn") -> BitArray:
         return BitArray(with_specials(codes, np.sqrt(classes(fields)), format), format)
 
 
+def sum_to_odd(x: Array, y: Array, z: Array) -> Array:
+    """The exact sum of three finite float64s, rounded to odd, which any narrower format rounds as it would the sum."""
+    return _rounded_to_odd(*_sum_of_three(*_two_sum(x, y), z))
+
+
 def constant(code: int, format: FloatFormat) -> BitArray:
     return BitArray(np.array(code, format.code_dtype), format)
 

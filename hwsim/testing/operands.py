@@ -41,6 +41,8 @@ def hard_codes(rng: np.random.Generator, format: Format, rows: int, length: int,
     size = np.where(chance(*[0] * 9, min(0.3, 1.5 / max(1, length))), rng.choice(specials, shape), size)
     padding = rng.integers(0, 1 << format.padding_bits, shape, np.uint64)
     sign = chance(0.5, 0.5, 0.5, 0, 1).astype(np.uint64) << (format.bits - 1)
+    if format.specials == "fnuz":  # where -0 would be one more NaN
+        sign *= size != 0
     return np.asarray(sign | size | padding).astype(format.code_dtype)
 
 
@@ -53,6 +55,8 @@ def hard_problem(
     a, b = hard_codes(rng, a_format, m, k), hard_codes(rng, b_format, n, k)
     if isinstance(a_format, FloatFormat) and k > 1:
         pairs = rng.integers(1, k // 2 + 1)
-        a[::3, 1 : 2 * pairs : 2] = a[::3, : 2 * pairs : 2] ^ a_format.sign_bit
+        first = a[::3, : 2 * pairs : 2]
+        has_opposite = (first != 0) | (a_format.specials != "fnuz")
+        a[::3, 1 : 2 * pairs : 2] = np.where(has_opposite, first ^ a_format.sign_bit, first)
         b[::2, 1 : 2 * pairs : 2] = b[::2, : 2 * pairs : 2]
     return (a.view(a_format.dtype), b.T.view(b_format.dtype), hard_codes(rng, c_format, m, n).view(c_format.dtype))

@@ -53,7 +53,7 @@ def pytest_configure(config: pytest.Config) -> None:
     _start_gpu(config, config.option)
     config.addinivalue_line(
         "markers",
-        "hwsim(arch=, unit=, match=): run the test for each chip (its argument `arch`), "
+        "hwsim(arch=, unit=, match=): run the test for each chip (its argument `arch`; by default NVIDIA's), "
         "or for each dense or matching instruction form (its argument `op`)",
     )
 
@@ -72,13 +72,13 @@ def _parametrize(
     unit: str | None = None,
     match: str | None = None,
 ) -> None:
-    from hwsim.isa.chips import CHIPS, chip_of, is_amx
+    from hwsim.isa.chips import expand
 
     wanted = [name for name in ("arch", "op") if name in metafunc.fixturenames]
     if not wanted or ((unit or match) and "op" not in wanted):
         raise hwsim.InvalidInput(f"the test needs an argument named {'op' if unit or match else 'arch or op'}.")
-    names = [arch] if isinstance(arch, str) else arch or (["sm_90"] if "op" in wanted else list(CHIPS))
-    chips = ["amx" if is_amx(name) else chip_of(name).name for name in names]
+    names = [arch] if isinstance(arch, str) else arch or (["sm_90"] if "op" in wanted else ["NVIDIA"])
+    chips = expand(names)
     if wanted == ["arch"]:
         metafunc.parametrize("arch", chips)
         return

@@ -79,7 +79,8 @@ def bit_patterns(dtype: TypeLike, *, finite: bool = False) -> st.SearchStrategy[
 
     def joined(negative: bool, exponent: int, fraction: int) -> int:
         size = exponent << low | fraction
-        return format.sign_bit * negative | (min(size, format.max_code) if finite else size)
+        code = format.sign_bit * negative | size
+        return int(_made_finite(np.array(code, format.code_dtype), format)) if finite else code
 
     return st.builds(joined, st.booleans(), exponents, _field(low))
 
@@ -136,6 +137,8 @@ def _windows(draw: st.DrawFn, size: int, least: int = 1) -> Array:
 def _made_finite(codes: Array, format: Format) -> Array:
     if not isinstance(format, FloatFormat):
         return codes
+    if format.specials == "fnuz":
+        return np.asarray(codes * (codes != format.nan_code))
     return np.asarray(codes & format.sign_bit | np.minimum(codes & format.sign_bit - 1, format.max_code))
 
 
@@ -151,8 +154,8 @@ def operands(
 
     Args:
         aim: One or more of "cancellation" (pairs of products that cancel), "alignment" (small terms beside a large
-            one), "overflow", "special" (any bits, NaNs too), and "exact" (small integers, whose sum no order or chip
-            changes: for testing layouts). Only "special" and "overflow" give results that are not finite.
+            one), "overflow", "special" (any bits, NaNs too), and "exact" (small integers, whose sum no order changes,
+            and no chip but RDNA3: for testing layouts). Only "special" and "overflow" give results that are not finite.
     """
     if op is not None:
         if (op := instruction(op)).sparse or dtype or acc:
@@ -183,8 +186,10 @@ def _aimed(aim: str, seed: int, formats: tuple[Format, Format, Format], m: int, 
         return hard_problem(seed, formats, m, n, k)
     shapes = (m, k), (k, n), (m, n)
     if aim == "exact":
-        # Every partial sum must fit an f16 accumulator, or the 14 bits that fp8 keeps.
-        room = 2**11 if c.bits == 16 else 2**13 if a.bits <= 8 and isinstance(a, FloatFormat) else 2**22
+        # Every partial sum must fit a 16-bit accumulator, or the 14 bits that fp8 keeps.
+        room = 2**13 if a.bits <= 8 and isinstance(a, FloatFormat) else 2**22
+        if isinstance(c, FloatFormat) and c.bits == 16:
+            room = 2 << c.fraction_bits
         most = max(1, min(4, math.isqrt(room // (k + 1))))
         drawn = [
             rng.integers(max(-most, getattr(f, "min", -most)), min(most, getattr(f, "max", most)) + 1, s)

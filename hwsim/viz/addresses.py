@@ -8,7 +8,7 @@ import numpy as np
 
 from hwsim.errors import InvalidInput, check_choice
 from hwsim.layout.swizzles import CHUNK_BYTES, ROW_BYTES, Swizzle
-from hwsim.memory.banks import BANK_BYTES, BANKS, BankReport
+from hwsim.memory.banks import BANK_BYTES, BankReport
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import Format, TypeLike, format_of
 from hwsim.viz.canvas import LINE, MARGIN, Canvas, Cell, Picture, colour
@@ -108,20 +108,20 @@ def _footprint(canvas: Canvas, addresses: Array, format: Format, major: Major) -
 
 def banks(report: BankReport, title: str | None) -> Picture:
     lines = str(report).splitlines()
-    canvas, per_phase = Canvas(title or lines[0]), 32 // len(report.phases)
+    canvas, banking = Canvas(title or lines[0]), report.banking
     canvas.paragraph(
         "Each row is one wavefront. A cell has the first lane that wants that word; + means that others do too.",
         "faint",
     )
     names, table = [], []
     for phase, count in enumerate(report.phases):
-        words: list[dict[int, list[int]]] = [defaultdict(list) for _ in range(BANKS)]
-        for lane in range(phase * per_phase, (phase + 1) * per_phase):
+        words: list[dict[int, list[int]]] = [defaultdict(list) for _ in range(banking.banks)]
+        for lane in banking.lanes_by_phase[phase].tolist():
             address = int(report.addresses[lane])
             for word in (
                 range(address // BANK_BYTES, -(-(address + report.width) // BANK_BYTES)) if address >= 0 else ()
             ):
-                words[word % BANKS][word].append(lane)
+                words[word % banking.banks][word].append(lane)
         for turn in range(count):
             names.append(f"conflict {turn}" if turn else f"phase {phase}")
             served = ([*bank.values()][turn] if turn < len(bank) else None for bank in words)
@@ -131,6 +131,6 @@ def banks(report: BankReport, title: str | None) -> Picture:
                     for x in served
                 ]
             )
-    canvas.grid("bank", names, range(BANKS), lambda i, j: table[i][j])
+    canvas.grid("bank", names, range(banking.banks), lambda i, j: table[i][j])
     canvas.paragraph("\n".join(line for line in lines if line.startswith("Cure")))
     return canvas.picture()

@@ -19,25 +19,30 @@ from hwsim.viz.canvas import LINE, MARGIN, Canvas, Cell, Picture, colour
 _MOST_CELLS, _MOST_STEPS, _LOST_BITS, _BIT = 64, 6, 14, 13
 
 
-def layout(shown: Layout, title: str | None) -> Picture:
-    canvas, holders = Canvas(title or f"A {shown.shape[0]} x {shown.shape[1]} fragment"), shown.holders()
+def layout(shown: Layout, title: str | None, block: int = 0) -> Picture:
+    canvas, holders = Canvas(title or f"A {shown.shape[0]} x {shown.shape[1]} fragment"), shown.holders(block)
     copies = " Of its copies, the first is shown." * (shown.flat_index.size > math.prod(shown.array_shape))
+    half = f" It is in bits {shown.used_bits[-1]}:{shown.used_bits[0]}." if shown.used_bits else ""
+    blocks = f" This is block {block} of {shown.products}." if shown.products > 1 else ""
     canvas.paragraph(
         "Each element is labelled thread.value. A register holds "
-        f"{shown.register_bits // shown.bits}.{copies}\nCuTe: {shown}",
+        f"{shown.register_bits // shown.bits}.{half}{copies}{blocks}\nCuTe: {shown}",
         "faint",
     )
 
     def cell(row: int, col: int) -> Cell:
         thread, value = holders[row, col]
-        return f"{thread}.{value}", colour(thread % 4 + thread // 4 % 2 * 4)
+        # NVIDIA's patterns repeat in quads of lanes, and AMD's in groups of 16.
+        in_sixteens = shown.warp_threads == 64 or shown.thread_modes[0].size >= 16
+        group = thread // 16 % 4 + thread % 2 * 4 if in_sixteens else thread % 8
+        return f"{thread}.{value}", colour(group)
 
     canvas.grid("\\".join(shown.axes), range(shown.shape[0]), range(shown.shape[1]), cell)
     return canvas.picture()
 
 
-def instruction(op: Instruction, title: str | None, operand: str = "d") -> Picture:
-    return layout(op.layout(operand), title or f"{operand.upper()} of {op}")
+def instruction(op: Instruction, title: str | None, operand: str = "d", block: int = 0) -> Picture:
+    return layout(op.layout(operand), title or f"{operand.upper()} of {op}", block)
 
 
 def vnni(packing: tuple[TypeLike, int, int], title: str | None) -> Picture:
@@ -93,8 +98,9 @@ def dot_product(explanation: Explanation, title: str | None) -> Picture:
                 f"Step {number}: align to 2^{step.exponent}, and keep {step.fraction_bits} fraction bits. The bits "
                 "right of the gap are lost."
             )
-            for term in (term for term in step.terms if term.value != 0):
-                _aligned(canvas, "c" if term.k is None else f"k={term.k}", term, step)
+            for term in (term for term in step.terms if term.value != 0 or term.kept != 0):
+                addend = "c" if term is step.terms[0] else "part"
+                _aligned(canvas, addend if term.k is None else f"k={term.k}", term, step)
             _aligned(canvas, "sum", Term(None, (), step.total, step.total), step)
             canvas.y += 6
         canvas.paragraph(f"{step.action}: {_float(exact(step.result)):.10g}", "faint")

@@ -24,7 +24,7 @@ def mma(
     `op.to_registers` and `op.from_registers` convert from and to matrices. Leading axes count further warps.
     """
     op = instruction(op)
-    if op.unit != "mma":
+    if op.ptx_form.unit != "mma":
         other = "hwsim.wmma.mma" if op.unit == "wmma" else "Warpgroup.mma"
         raise InvalidInput(f"{op} is not an mma.sync. Run it with {other}.")
     left, right = op.read_registers("a", a), op.read_registers("b", b)

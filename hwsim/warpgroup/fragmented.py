@@ -14,7 +14,7 @@ from hwsim.layout import Layout
 from hwsim.layout.registers import from_registers, to_registers
 from hwsim.memory import Memory
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits, as_bits_of
-from hwsim.numerics.formats import B1, F64, FloatFormat, Format, TypeLike, format_of
+from hwsim.numerics.formats import B1, F64, FloatFormat, Format, TypeLike, format_of, refuse_fnuz
 from hwsim.warpgroup import elementwise, places, reduction
 from hwsim.warpgroup.arrangement import TILE_COLS, TILE_ROWS, Arrangement, arrange
 from hwsim.warpgroup.tile import Tile
@@ -45,6 +45,7 @@ class FragmentedArray:
     ) -> FragmentedArray:
         """Spread an array over the threads, by a kind's name or an instruction's layout."""
         bits = as_bits(array, "array", dtype)
+        refuse_fnuz(bits.format, "array")
         arrangement = arrange(layout, bits.shape, bits.format.bits, vec_size)
         if arrangement.kind == "splat":
             raise InvalidInput("A splat holds one value. Use FragmentedArray.splat(value, shape).")

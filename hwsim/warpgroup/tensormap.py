@@ -9,7 +9,7 @@ import numpy as np
 from hwsim.errors import check_int, check_ints
 from hwsim.memory.space import Memory, flat_span
 from hwsim.numerics.arrays import Array, ArrayLike, as_bits, as_numpy
-from hwsim.numerics.formats import TypeLike
+from hwsim.numerics.formats import TypeLike, refuse_fnuz
 from hwsim.warpgroup.boxes import Pieces, Tiling, require
 
 
@@ -32,6 +32,7 @@ class TensorMap:
     ) -> None:
         self.array = as_numpy(array, "array")
         self.format, rank = as_bits(self.array, "array", dtype).format, self.array.ndim
+        refuse_fnuz(self.format, "array")
         require(not isinstance(array, list | tuple), "A list has no address. Pass an array")
         require(1 <= rank <= 5, f"array has {rank} axes. Pass one with 1 to 5")
         require(self.array.size > 0, "array is empty. Pass one with an element on each axis")

@@ -23,7 +23,7 @@ import numpy as np
 from hwsim.errors import InvalidInput, check_choice, check_int, check_ints
 from hwsim.layout.swizzles import ATOM_LINES, CHUNK_BYTES, ROW_BYTES, Swizzle
 from hwsim.numerics.arrays import Array
-from hwsim.numerics.formats import Format, TypeLike, format_of
+from hwsim.numerics.formats import Format, TypeLike, format_of, refuse_fnuz
 from hwsim.warpgroup.descriptor import ADDRESS_LIMIT, MAJORS, Descriptor, Major, check_byte_field, check_operand_format
 
 _DENSE_K_BYTES = 32
@@ -74,6 +74,7 @@ class Tile:
         dense instructions.
         """
         operand, format, pattern = _check_operand(operand), format_of(dtype), Swizzle.of(swizzle)
+        refuse_fnuz(format, "The tile")
         major = check_choice("major", major, MAJORS)
         check_operand_format(format, major)
         rows, k = check_ints("shape", shape, 2, 0)[:: 1 if operand == "a" else -1]
@@ -111,6 +112,7 @@ class Tile:
         must be one swizzle wide; the other may hold 8 lines ("small tiles") or any multiple ("large").
         """
         operand, format, pattern = _check_operand(operand), format_of(dtype), Swizzle.of(swizzle)
+        refuse_fnuz(format, "The tile")
         check_operand_format(format, "MN")
         size, width = format.bits // 8, pattern.line_bytes
         sizes = check_ints("shape", shape, 4, 1)

@@ -198,6 +198,6 @@ def _tensor_map(given: TensorMap) -> TensorMap:
 
 def _wgmma(op: Instruction | str) -> Instruction:
     op = op if isinstance(op, Instruction) else instruction(op)
-    if op.unit != "wgmma":
+    if op.ptx_form.unit != "wgmma":
         raise InvalidInput(f"{op} is run by one warp. A warpgroup takes wgmma.mma_async opcodes.")
     return op

@@ -120,7 +120,7 @@ class Fragment:
 
 def wmma_instruction(op: Instruction | str, arch: str) -> Instruction:
     bound = instruction(op, arch)
-    if bound.unit != "wmma":
+    if bound.ptx_form.unit != "wmma":
         raise InvalidInput(
             f"{bound} is not a wmma.mma. Pass one such as wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32."
         )

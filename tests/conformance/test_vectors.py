@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from conformance import amd, fp8_cards, vectors
 from conformance import evidence as generator
-from conformance import vectors
 from hwsim import evidence
 from hwsim.conform.published import read_published
 
@@ -47,3 +47,21 @@ def test_the_evidence_table_is_current():
     """This also runs MMA-Sim on every form that it has."""
     pytest.importorskip("torch")
     assert generator.generate() == evidence.TABLE_PATH.read_text(encoding="utf-8"), "run: make evidence"
+
+
+@pytest.mark.filterwarnings("ignore:Which NaN:hwsim.AssumedWarning")
+@pytest.mark.parametrize(("kind", "cases"), [("recorded", 146), ("hard", 6249)])
+def test_amd(kind, cases, engine):
+    found = {path.name: amd.mismatches(path, engine) for path in amd.vector_files(kind)}
+    assert sum(map(len, found.values())) >= cases
+    assert [name for name, differ in found.items() if differ.any()] == []
+
+
+def test_fp8_on_cards():
+    assert len(fp8_cards.files()) >= 28
+    assert [path.name for path in fp8_cards.files() if fp8_cards.mismatches(path, "numba").any()] == []
+
+
+def test_cublaslt_needs_its_own_tiles():
+    gemms = [path for path in fp8_cards.files() if "gemm" in path.name]
+    assert any(fp8_cards.mismatches(path, "numba", split_tile=None).any() for path in gemms)

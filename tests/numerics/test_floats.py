@@ -66,7 +66,7 @@ def test_type_names(given, name):
 
 
 @pytest.mark.parametrize(
-    ("given", "hint"), [("bf61", "bf16"), ("float8_e4m3fnuz", "float8_e4m3fn"), ("float8_e4m3", "not NVIDIA's")]
+    ("given", "hint"), [("bf61", "bf16"), ("float8_e4m3b11fnuz", "float8_e4m3fn"), ("float8_e4m3", "not NVIDIA's")]
 )
 def test_bad_type_names(given, hint):
     with pytest.raises(InvalidInput, match=hint):

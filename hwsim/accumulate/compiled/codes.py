@@ -31,6 +31,8 @@ class Code(NamedTuple):
     emin: int
     largest: int
     infinity: int
+    fnuz: int = 0
+    """1 if the code that would be -0 is a NaN."""
     scale_mask: int = 0
     """0xFF if a ue8m0 scale lies above the element. `emin` is then that with the least scale."""
 
@@ -43,7 +45,8 @@ def code_of(type: Format) -> Code:
     format = float_format_of(type)
     largest = format.max_code >> format.padding_bits
     infinity = largest + 1 if format.specials == "ieee" else -1
-    return Code(format.bits - 1, format.padding_bits, format.fraction_bits, format.emin, largest, infinity)
+    fnuz = int(format.specials == "fnuz")
+    return Code(format.bits - 1, format.padding_bits, format.fraction_bits, format.emin, largest, infinity, fnuz)
 
 
 @helper
@@ -51,6 +54,8 @@ def split(codes: Vector, code: Code) -> tuple[Vector, Vector, Vector, Vector]:
     """The sign as a mask, the magnitude without padding, the significand and the exponent."""
     negative = (codes << (31 - code.sign_shift)) < 0
     size = (codes & ((1 << code.sign_shift) - 1)) >> code.padding_bits
+    if code.fnuz:  # give its NaN a magnitude above the largest, as other formats do
+        size = select(negative & (size == 0), code.largest + 1, size)
     above_emin = maximum(size >> code.fraction_bits, 1) - 1
     significand, exponent = size - (above_emin << code.fraction_bits), above_emin + code.emin
     if code.scale_mask:

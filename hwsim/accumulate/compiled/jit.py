@@ -46,7 +46,7 @@ def _through_cache(dispatcher: Any, signature: Any) -> Any:
     return dispatcher
 
 
-def entry_point(compiled: Any) -> Callable[..., None]:
+def entry_point(compiled: Any) -> Callable[..., Any]:
     """A kernel without Numba's check of argument types, which is slow for named tuples. They must be right."""
     (overload,) = compiled.overloads.values()
-    return cast(Callable[..., None], overload.entry_point)
+    return cast(Callable[..., Any], overload.entry_point)

@@ -138,11 +138,22 @@ def _extreme(symbol: str) -> Any:
 maximum = _extreme(">")
 minimum = _extreme("<")
 minimum_unsigned = _binary(lambda builder, vector, x, y: _call_llvm(builder, "umin", vector, x, y))
-magnitude = _unary(lambda builder, vector, x: _call_llvm(builder, "abs", vector, x, cgutils.false_bit))
 truncate = _unary(lambda builder, vector, x: _call_llvm(builder, "trunc", vector, x))
 _fused_if_quicker = _lane_wise(lambda builder, vector, x, y, z: _call_llvm(builder, "fmuladd", vector, x, y, z))
 multiply_add = intrinsic(lambda typer, x, y, z: (x(x, y, z), _fused_if_quicker))
 """`x * y + z`, for sums that are exact: the host may round once or twice."""
+add_saturating = _binary(lambda builder, vector, x, y: _call_llvm(builder, "sadd.sat", vector, x, y))
+floor = _unary(lambda builder, vector, x: _call_llvm(builder, "floor", vector, x))
+rint = _unary(lambda builder, vector, x: _call_llvm(builder, "rint", vector, x))
+
+
+def _magnitude(builder: Any, vector: VectorType, x: Any) -> Any:
+    if vector.is_float:
+        return _call_llvm(builder, "fabs", vector, x)
+    return _call_llvm(builder, "abs", vector, x, cgutils.false_bit)
+
+
+magnitude = _unary(_magnitude)
 
 
 def _leading_zeros(builder: Any, vector: VectorType, x: Any) -> Any:

@@ -9,7 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from hwsim.testing.diagnosis import addressing, constants, datatypes, loads, loops, placement, registers, rounding
+from hwsim.testing.diagnosis import (
+    addressing,
+    constants,
+    datatypes,
+    loads,
+    loops,
+    placement,
+    registers,
+    rounding,
+    vendors,
+)
 from hwsim.testing.diagnosis.case import Case
 from hwsim.testing.diagnosis.hypotheses import Hypothesis
 from hwsim.testing.diagnosis.units import AMX
@@ -29,6 +39,8 @@ class Family(NamedTuple):
 FAMILIES = (
     Family(rounding.other_arithmetic),
     Family(rounding.other_schedules),
+    Family(vendors.flushed_subnormals),
+    Family(vendors.other_fp8),
     Family(constants.leaked_nans),
     Family(constants.unwritten_outputs),
     Family(placement.transposed_outputs),

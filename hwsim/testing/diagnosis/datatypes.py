@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from hwsim.numerics.formats import FORMATS, Format
+from hwsim.numerics.formats import FORMATS, OCP_OF, Format
 from hwsim.testing.diagnosis.case import Case
 from hwsim.testing.diagnosis.hypotheses import Cause, Variant
 
@@ -26,4 +26,5 @@ def other_types(case: Case) -> Iterator[Variant]:
 def _same_kind(format: Format) -> list[Format]:
     if format.bits > 16:
         return [format]
-    return [other for other in FORMATS.values() if other.bits == format.bits and type(other) is type(format)]
+    alike = (other for other in FORMATS.values() if other.bits == format.bits and type(other) is type(format))
+    return [other for other in alike if (other in OCP_OF) == (format in OCP_OF)]  # `vendors.py` has the rest

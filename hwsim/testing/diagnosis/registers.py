@@ -9,7 +9,7 @@ from itertools import permutations
 
 import numpy as np
 
-from hwsim.layout import Layout, fragments
+from hwsim.layout import Layout, fragments, waves
 from hwsim.numerics.arrays import Array
 from hwsim.testing.diagnosis.case import Case
 from hwsim.testing.diagnosis.hypotheses import (
@@ -57,7 +57,7 @@ def misplaced_operands(case: Case) -> Iterator[Misreading]:
 def _misconceptions(held: Layout) -> list[tuple[str, Array]]:
     """Each with the flat index of the element that the kernel takes each [thread, value] to be."""
     (rows, cols), right = held.shape, held.flat_index
-    found = []
+    found = [(f"in the layout of {name}", other.flat_index) for name, other in _radeons(held)]
     if right.size == rows * cols:  # no element has copies
         in_order = np.arange(right.size)
         by_columns = in_order.reshape(rows, cols).T
@@ -86,3 +86,11 @@ def _lookalikes(held: Layout) -> Iterator[tuple[str, Layout]]:
     for name, run in (("an accumulator", 2), ("an 8-bit A operand", 4), ("a 32-bit A operand", 1)):
         if rows % (8 * warps) == 0 and cols % (4 * run) == 0:
             yield name, fragments.quad_layout(rows, cols, run, held.bits, warps=warps)
+
+
+def _radeons(held: Layout) -> Iterator[tuple[str, Layout]]:
+    """RDNA3's and RDNA4's accumulators have one shape, and differ in which rows a lane holds."""
+    wave = held.warp_threads
+    both = {"RDNA3": waves.rdna3_output(wave, 32, high_half=False), "RDNA4": waves.rdna4_output(wave, 32)}
+    if held in both.values():
+        yield from ((f"{name}'s accumulator", layout) for name, layout in both.items())

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from hwsim.errors import HwsimError, either
-from hwsim.isa.chips import GPUS
-from hwsim.isa.selection import UNITS, select
+from hwsim.accumulate.cdna import FlushingTreeRule
+from hwsim.errors import either
+from hwsim.isa.selection import distinct_rules
 from hwsim.numerics.arrays import Array, as_bits
 from hwsim.numerics.conversion import convert
 from hwsim.numerics.formats import BF16, F16, F32, TF32, FloatFormat, Format
+from hwsim.testing.diagnosis import vendors
 from hwsim.testing.diagnosis.case import Case
 from hwsim.testing.diagnosis.hypotheses import Cause, Variant
 
@@ -25,19 +26,13 @@ def other_arithmetic(case: Case) -> Iterator[Variant]:
     """Another chip or unit, or a rounding before or after it."""
     if not isinstance(case.formats[0], FloatFormat):
         return
-    by_rule: dict[object, list[tuple[str, str]]] = {}
-    for chip in GPUS.values():
-        for unit in UNITS:
-            try:
-                by_rule.setdefault(select(chip, unit, *(x.name for x in case.formats)).rule, []).append(
-                    (chip.name, unit)
-                )
-            except HwsimError:
-                continue
-    for users in by_rule.values():
+    for rule, users in distinct_rules(*(format.name for format in case.formats)).items():
         (arch, unit), chips = users[0], dict.fromkeys(chip for chip, _ in users)
-        text = f"The products are added as {unit} adds them on {either(chips)}."
-        yield _changed(case, "other-architecture", text, arch=arch, unit=unit)
+        cause = Cause("other-architecture", f"The products are added as {unit} adds them on {either(chips)}.", True)
+        if isinstance(rule, FlushingTreeRule) and vendors.subnormals_matter(case):
+            text = f"{cause.description} It takes subnormal operands as zero. {vendors.FLUSHING_FIX}"
+            cause = Cause(vendors.FLUSHED, text)
+        yield Variant(cause, partial(case.multiply, arch=arch, unit=unit))
     yield _changed(case, "other-architecture", "The products are added as AMX adds them.", arch="amx", unit=None)
     if case.formats[0] is TF32:
         for mode, names in product(("rna", "rn"), ("A and B", "A", "B")):

@@ -1,0 +1,1 @@
+"""AMD's matrix instructions: MFMA on CDNA, and WMMA on RDNA."""
