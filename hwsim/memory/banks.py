@@ -8,7 +8,7 @@ distinct words in any one bank. The phases are those of nvFuser's analysis. `Ban
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import product
 from typing import NamedTuple
@@ -17,7 +17,7 @@ import numpy as np
 
 from hwsim.errors import AssumedWarning, Fault, HwsimError, InvalidInput, check_choice, check_int, warn
 from hwsim.layout.lanes import lane_mask
-from hwsim.layout.swizzles import Swizzle
+from hwsim.layout.swizzles import CuteSwizzle, Swizzle
 from hwsim.layout.threadmap import WARP_THREADS
 from hwsim.numerics.arrays import Array, ArrayLike, as_numpy
 
@@ -60,6 +60,8 @@ class BankReport:
     pitch: int | None
     memory: Banking | None = None
     """By default, NVIDIA's shared memory."""
+    unswizzled: BankReport | None = None
+    """The same access before a swizzle moved it. A cure must then take that swizzle's place."""
 
     @property
     def banking(self) -> Banking:
@@ -100,8 +102,23 @@ class BankReport:
     @cached_property
     def cures(self) -> tuple[str, ...]:
         """The least padding and the simplest swizzle that remove every conflict, where there is one."""
+        if self.conflicts and self.unswizzled:
+            if not self.unswizzled.conflicts:
+                return ("leave the swizzle out",)
+            return tuple(f"in place of this swizzle, {cure}" for cure in self.unswizzled.cures)
         firsts = (next(cures, None) for cures in (self._paddings(), self._swizzles())) if self.conflicts else ()
         return tuple(filter(None, firsts))
+
+    def swizzled(self, swizzle: CuteSwizzle) -> BankReport:
+        """The same access, to a tile that is stored with this swizzle."""
+        if not swizzle.bits:
+            return self
+        if 1 << swizzle.base < self.width:
+            raise InvalidInput(
+                f"On bytes, {swizzle} moves pieces of {1 << swizzle.base} bytes, and would tear each lane's "
+                f"{self.width} apart. If it counts wider elements, pass their dtype."
+            )
+        return replace(self, addresses=self._moved_to(swizzle.apply(self.addresses)), unswizzled=self)
 
     def __str__(self) -> str:
         counts = (self.wavefronts, "wavefront"), (np.count_nonzero(self.phases), "phase")
@@ -117,8 +134,11 @@ class BankReport:
 
     __repr__ = __str__
 
+    def _moved_to(self, moved: Array) -> Array:
+        return np.where(self.addresses >= 0, moved, -1)
+
     def _is_cured_by(self, moved: Array) -> bool:
-        return bool(wavefronts(np.where(self.addresses >= 0, moved, -1), self.width, self.memory).max() <= 1)
+        return bool(wavefronts(self._moved_to(moved), self.width, self.memory).max() <= 1)
 
     def _paddings(self) -> Iterator[str]:
         used = np.unique(self.addresses[self.addresses >= 0])
@@ -138,13 +158,9 @@ class BankReport:
             if self._is_cured_by(swizzle.apply(self.addresses)):
                 yield f"use the {swizzle}, which is {swizzle.cute()} on bytes"
         for bits, base, shift in product(range(1, 6), (4, 5, 6, 3, 2), range(1, 14)):
-            mask = ((1 << bits) - 1) << base
-            if (
-                shift >= bits
-                and 1 << base >= self.width
-                and self._is_cured_by(self.addresses ^ (self.addresses >> shift & mask))
-            ):
-                yield f"use Swizzle<{bits},{base},{shift}> on bytes: address ^= (address >> {shift}) & {mask:#x}"
+            own, mask = CuteSwizzle(bits, base, shift), ((1 << bits) - 1) << base
+            if shift >= bits and 1 << base >= self.width and self._is_cured_by(own.apply(self.addresses)):
+                yield f"use {own} on bytes: address ^= (address >> {shift}) & {mask:#x}"
 
 
 def bank_conflicts(

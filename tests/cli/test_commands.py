@@ -81,6 +81,22 @@ def test_numbers_and_names_as_people_paste_them(line, shown):
     assert shown in cli(*shlex.split(line))
 
 
+def test_any_of_cutes_swizzles_can_be_asked_about():
+    rows = "banks", "lane*256", "--width", 16
+    assert "8-way" in (plain := cli(*rows, status=1))
+    assert "use Swizzle<3,4,4> on bytes" in plain
+    for swizzle in (
+        ["Swizzle<3,4,4>"],
+        ["Swizzle<3,3,4>", "--dtype", "f16"],
+        ["cute::Swizzle<3, 2, 4>{}", "--dtype", "f32"],
+    ):
+        assert "No bank conflict" in cli(*rows, "--swizzle", *swizzle)
+    assert "in place of this swizzle, use Swizzle<3,4,4>" in cli(*rows, "--swizzle", 128, status=1)
+    assert "pass their dtype" in cli(*rows, "--swizzle", "Swizzle<3,3,4>", status=2)
+    assert "must not overlap" in cli(*rows, "--swizzle", "Swizzle<3,4,2>", status=2)
+    assert "bits 8-10 flip bits 4-6" in cli("swizzle", "Swizzle<3,3,4>", "--dtype", "bf16")
+
+
 def test_a_whole_ptx_line():
     places = json.loads(
         cli("layout", f"@%p1 {MMA.upper()} {{%f1, %f2}}, {{%r1}};", "A", "--element", "(9, 3)", "--json")

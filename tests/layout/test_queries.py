@@ -8,6 +8,7 @@ from tensor_layouts import atoms_nv
 import hwsim
 from hwsim import InvalidInput
 from hwsim.layout import Swizzle
+from hwsim.layout.swizzles import CuteSwizzle
 
 MMA = hwsim.instruction("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32")
 WGMMA = "wgmma.mma_async.sync.aligned.m64n64k{}.f32.{}"
@@ -104,3 +105,9 @@ def test_one_swizzle_has_two_names_in_cute():
     assert [swizzle.apply(2 * i) // 2 for i in range(1024)] == [theirs(i) for i in range(1024)]
     with pytest.raises(InvalidInput, match="16-bit elements"):
         Swizzle.from_cute("Swizzle<3,3,3>")
+
+
+@pytest.mark.parametrize("numbers", [(3, 4, 4), (2, 5, 2), (1, 0, 7), (2, 1, -3), (0, 4, 3)])
+def test_any_cute_swizzle_equals_tensor_layouts(numbers):
+    ours, theirs = CuteSwizzle.parse("Swizzle<{},{},{}>".format(*numbers)), tensor_layouts.Swizzle(*numbers)
+    assert ours.apply(np.arange(4096)).tolist() == [theirs(address) for address in range(4096)]

@@ -74,6 +74,7 @@ def _described(id: str, access: Access) -> dict[str, Any]:
     by_pitch = {}
     for pitch in _PITCHES:
         addresses = access.address(np.arange(access.lanes), pitch)
-        turns = {name: bank_conflicts(each.apply(addresses), access.width).ways for name, (_, each) in SWIZZLES.items()}
+        report = bank_conflicts(addresses, access.width)
+        turns = {name: report.swizzled(each).ways for name, (_, each) in SWIZZLES.items()}
         by_pitch[pitch] = {"addresses": addresses.tolist(), "turns": turns}
     return {"id": id, "label": access.label, "description": access.description, "byPitch": by_pitch}
