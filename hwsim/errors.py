@@ -31,6 +31,9 @@ T = TypeVar("T")
 class HwsimError(Exception):
     """The base of every hwsim error."""
 
+    printed = ""
+    """If it ended a kernel's launch, what `printf` had written by then."""
+
 
 class InvalidInput(HwsimError, ValueError):
     """An argument has the wrong shape, type, name or range."""

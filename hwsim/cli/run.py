@@ -41,6 +41,10 @@ def command(
     entry: Annotated[str | None, typer.Option(help="Which kernel, if there are several.")] = None,
     arch: Annotated[str | None, typer.Option(help="The chip. By default, the PTX's .target.")] = None,
     checks: Annotated[str, typer.Option(help="error, strict (notes too), warn (list every hazard) or off.")] = "error",
+    fmad: Annotated[bool, typer.Option(help="Fuse multiplies and adds, as ptxas does.")] = True,
+    lazy: Annotated[
+        bool, typer.Option("--lazy", help="Refuse an unmodelled opcode only if a thread reaches it.")
+    ] = False,
     max_steps: Annotated[int, typer.Option(help="The most instructions for one CTA.")] = DEFAULT_MAX_STEPS,
     banks: Annotated[bool, typer.Option("--banks", help="Count bank conflicts by line.")] = False,
     stop_at: Annotated[
@@ -64,7 +68,7 @@ def command(
             raise InvalidInput("A recording holds its own kernel, arguments and sizes. Leave those out.")
         name, start = _recorded_launch(kernel, arch, arrays)
     else:
-        loaded = ptx.load(kernel, entry)
+        loaded = ptx.load(kernel, entry, fmad=fmad, lazy=lazy)
         passed = [arrays.argument(index, text) for index, text in enumerate(args or ())]
         sizes = integers(grid, "--grid"), integers(block, "--block") if block else None, integer(shared, "--shared")
         options |= {"cluster": integers(cluster, "--cluster") if cluster else None, "cooperative": cooperative}
@@ -77,7 +81,7 @@ def command(
             launch = start(**options)
         problems: list[Hazard | Fault] = [*launch.findings]
     except (Hazard, Fault) as problem:
-        launch, problems = ptx.Launch(), [problem]
+        launch, problems = ptx.Launch(printed=problem.printed), [problem]
 
     results, stopped = arrays.named, launch.stopped
     if stopped:
@@ -91,7 +95,14 @@ def command(
     uses = [{name: getattr(use, name) for name in counts} for _, use in sorted(launch.banks.items())]
     findings = [{"code": getattr(each, "code", "fault"), "message": str(each)} for each in problems]
     notes = [{"code": note.code, "message": str(note)} for note in launch.notes]
-    data = {"ok": not problems, "steps": launch.steps, "findings": findings, "notes": notes, "banks": uses}
+    data = {
+        "ok": not problems,
+        "steps": launch.steps,
+        "findings": findings,
+        "notes": notes,
+        "printed": launch.printed,
+        "banks": uses,
+    }
     ending = f"stopped before line {stopped.line}" if stopped else "ran to its end"
     summary = "" if problems else f"{name} {ending}, in {launch.steps} steps, with no finding."
     registers = stopped.registers if stopped else {}
@@ -99,7 +110,9 @@ def command(
     tables = uses and Table.of(uses), shown and Table(["register", "threads 0-3"], shown)
     data |= {"registers": registers} if stopped else {}
     remarks = [f"Note: {note}" for note in launch.notes]
-    report(as_json, data, *problems, *remarks, *tables, summary, found=bool(problems))
+    report(
+        as_json, data, launch.printed.removesuffix("\n"), *problems, *remarks, *tables, summary, found=bool(problems)
+    )
 
 
 def _recorded_launch(path: Path, arch: str | None, arrays: _Arrays) -> tuple[str, Callable[..., ptx.Launch]]:

@@ -117,12 +117,13 @@ def _space(memory: Memory | ArrayLike, format: Format, writable: bool) -> Memory
 
 
 def bit_positions(what: str, type: FragmentType, order: str, memory: object, offset: int, stride: int | None) -> Array:
-    """Where each element of the matrix starts, in bits. The alignment rules are the CUDA C++ guide's."""
+    """Where each element of the matrix starts, in bits. It is aligned to its fragment's size, as PTX asks."""
     bits, (rows, cols) = type.format.bits, type.layout.shape
     line, length = ("row", cols) if order == "row" else ("column", rows)
     offset = check_int("offset", offset, -(2**40), 2**40)
-    if offset % _POINTER_BYTES:
-        raise Fault(f"{what}: the offset {offset} is misaligned. Give it in bytes, as a multiple of {_POINTER_BYTES}.")
+    align = min(_POINTER_BYTES, type.layout.registers * type.layout.register_bits // 8)
+    if offset % align:
+        raise Fault(f"{what}: the offset {offset} is misaligned. Give it in bytes, as a multiple of {align}.")
     if stride is None:
         stride = length
         array = np.empty(0) if isinstance(memory, Memory | bytes | bytearray) else as_numpy(memory, "memory")

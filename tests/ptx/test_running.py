@@ -71,10 +71,9 @@ def test_instructions(body, expected):
         ("st.shared.u32 [mine+16380], t;", hwsim.Fault, "thread 1 .* shared memory"),
         (".local .b32 l[2]; ld.local.u32 x, [l+8];", hwsim.Fault, "local memory"),
         ("cvt.u64.u32 u, s; ld.u32 x, [u];", hwsim.Fault, "none of the arrays"),
-        ("mov.u32 x, %clock;", hwsim.Unsupported, "time is not modelled"),
         ("trap;", hwsim.Fault, "traps"),
         ("L: bra L;", hwsim.Fault, "after 1000 steps.*max_steps"),
-        ("div.u32 x, 1, t;", hwsim.Unsupported, "thread 0 .* divided by zero"),
+        ("cvt.u64.u32 u, t; div.u64 u, 1, u; cvt.u32.u64 x, u;", hwsim.Unsupported, "thread 0 .* divided by zero"),
         (
             "setp.gt.u32 p, t, 7; @p exit; shfl.sync.down.b32 x, t, 4, 31, -1;",
             hwsim.Unsupported,
@@ -96,8 +95,8 @@ def test_errors(body, error, message):
 
 def test_all_that_is_unsupported_is_reported_at_once():
     lines = [
-        "alloca.u64 u, 8;",
-        "stacksave.u64 u;",
+        "suq.width.b32 x, [u];",
+        "multimem.st.b32 [u], x;",
         "mov.u32 x, %gridid;",
         "cvt.rn.pzo.f16.f32 h, t;",
     ]

@@ -56,10 +56,14 @@ def _sine(form: Form, x: Array) -> Array:
 
 @define("t t -> t", "div approx|full [ftz] f32")
 def _div(form: Form, a: Array, b: Array) -> Array:
-    """a times the reciprocal of b. Only .full copes with a b so large that this is flushed."""
+    return flushed(form, _multiply(*division_factors(form, a, b)))
+
+
+def division_factors(form: Form, a: Array, b: Array) -> tuple[Array, Array]:
+    """a and the reciprocal of b. Only .full copes with a b so large that this is flushed."""
     exponent = 24 * (_is_tiny(b) & ("ftz" not in form)) - 2 * (_is_huge(b) & ("full" in form))
     a, b = (flushed(form, _scaled(flushed(form, x), exponent)) for x in (a, b))
-    return flushed(form, _multiply(a, sfu.rcp(b)))
+    return a, sfu.rcp(b)
 
 
 @define("t -> t", "ex2 approx f16|f16x2", "ex2 approx ftz bf16|bf16x2", per_element=True)

@@ -63,6 +63,10 @@ class Demotion(Enum):
         "ptxas emits no instruction for tcgen05.wait::ld, and using a register waits for its load (CuTe DSL)",
     )
     ALLOCATION_RUNS = ("a B200 grants such an allocation", "Reported by warplens")
+    OPEN_VALUE = (
+        "the value is one that a GPU could give",
+        "A clock only counts up. An RTX 3060 gives all ones for a 16- or 32-bit division by zero (pantheonsim)",
+    )
 
     def __init__(self, reason: str, source: str) -> None:
         self.reason, self.source = reason, source

@@ -6,6 +6,7 @@ to the wrong side of one, which ptxas undoes. In compiled code that is a note. A
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -55,11 +56,7 @@ class Holds:
         self.give_up_waiting(threads)
         self._have_fenced |= threads
         self._have_fenced_this_group |= threads
-        self._touched = {
-            register: (touchers - threads, step)
-            for register, (touchers, step) in self._touched.items()
-            if not touchers <= threads
-        }
+        self._forget_touches(threads, list(self._touched))
         for hold in self._holds.values():
             hold.unfenced -= threads
 
@@ -84,6 +81,7 @@ class Holds:
             touchers, toucher = self._touched[register]
             if touchers & threads:
                 self._report_unfenced(step, touchers & threads, register, toucher.place)
+                self._forget_touches(threads, registers)
                 break
         if threads - self._have_fenced:
             self._report_unfenced(step, threads - self._have_fenced, registers[0], "the kernel's start")
@@ -122,6 +120,12 @@ class Holds:
         for touch, touchers in self._awaiting_a_wait.items():
             if touchers & threads:
                 self._report_in_flight(touch, touchers & threads)
+
+    def _forget_touches(self, threads: Threads, registers: Sequence[Register]) -> None:
+        for register in self._touched.keys() & registers:
+            touchers, step = self._touched.pop(register)
+            if touchers - threads:
+                self._touched[register] = touchers - threads, step
 
     def _check_overlap(self, step: Step, threads: Threads, hold: _Hold, other: _Hold) -> None:
         if both := hold.registers & other.registers:

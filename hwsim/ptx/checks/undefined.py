@@ -15,7 +15,7 @@ from hwsim.numerics.arrays import Array
 from hwsim.numerics.lanewise.table import dtype_of
 from hwsim.ptx.checks.attempts import Attempt
 from hwsim.ptx.checks.demotions import Demotion
-from hwsim.ptx.checks.origins import Doubt, Origin
+from hwsim.ptx.checks.origins import UNSPECIFIED, Doubt, Origin
 from hwsim.ptx.link.flow import Detour
 from hwsim.ptx.link.program import Effect, Register, Source, Step
 from hwsim.ptx.machine.regions import Located, Region
@@ -117,6 +117,11 @@ class Undefined:
         if origin.code is None:
             raise Unsupported(f"{use} {origin.story}")
         story = origin.story if origin.story.startswith("CTA (") else f"{cta}: {origin.story}"
+        if origin.code == UNSPECIFIED:
+            self._attempt.findings.note(
+                UNSPECIFIED, lambda: Demotion.OPEN_VALUE.added_to(f"{story} {use}"), *origin.places
+            )
+            return
         report = self._attempt.postpone if origin.code == "unwritten-memory" else self._attempt.findings.report
         report(origin.code, f"{story} {use}".rstrip(), *origin.places)
 
@@ -211,9 +216,14 @@ class Undefined:
         return register.bits, self._rows[register.slot]
 
 
-def _gravity(origin: Origin) -> tuple[bool, bool, bool]:
+def _gravity(origin: Origin) -> tuple[bool, ...]:
     """Where origins mix, the gravest is kept."""
-    return not origin.may_steer, not origin.is_copy, origin.code not in (None, "unwritten-memory")
+    return (
+        not origin.may_steer,
+        origin.code != UNSPECIFIED,
+        not origin.is_copy,
+        origin.code not in (None, "unwritten-memory"),
+    )
 
 
 def as_bits(doubt: Doubt, dtype: np.dtype[Any]) -> Array:

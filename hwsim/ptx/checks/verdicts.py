@@ -24,6 +24,8 @@ from hwsim.ptx.link.program import Effect
 from hwsim.ptx.machine.regions import Located
 from hwsim.ptx.machine.wave import Wave
 
+_WEAK_SIGNAL = "The signal between them orders nothing: it needs a release and an acquire whose scope holds both"
+
 Excuse = tuple[Demotion, Callable[[Conflicts], Array]]
 """A demotion, and the test of which conflicts it holds for."""
 
@@ -110,6 +112,10 @@ class Trial:
             excuses.append((Demotion.LOCKSTEP, lambda conflicts: self._knows_in_lockstep(conflicts, View.ORDERED)))
         if self.shadow.is_local and (not earlier.writes or earlier.is_on_mbarrier or earlier.queue == "mbarrier"):
             excuses.append((Demotion.WEAK_HAND_BACK, self._was_executed_before))
+        elif self.shadow.is_local and later.queue == "mbarrier" and later.writes and not earlier.queue:
+            excuses.append(
+                (Demotion.WEAK_HAND_BACK, lambda each: self._was_executed_before(each) & self._was_at_home(each))
+            )
         if min(earlier.scope, later.scope) is Scope.GPU and not earlier.is_on_mbarrier and not later.is_on_mbarrier:
             excuses.append((Demotion.MIXED_SIZES, _always))
         return excuses
@@ -182,6 +188,12 @@ class Trial:
     def _was_executed_before(self, conflicts: Conflicts) -> Array:
         return np.asarray(self._knows(conflicts, View.EXECUTED) | self._knows_in_lockstep(conflicts, View.EXECUTED))
 
+    def _was_at_home(self, conflicts: Conflicts) -> Array:
+        """Whether each earlier thread accessed its own CTA's shared memory. A store to another's can be overtaken."""
+        axis = self.wave.axis
+        ranks = (conflicts.stamps & AGENT_MASK) // axis.pitch % axis.ranks
+        return np.asarray(ranks == conflicts.offsets // self.at.region.pitch % axis.ranks)
+
     def _was_awaited_by_own_warp(self, conflicts: Conflicts) -> Array:
         clocks, history = self.agents.clocks, self.attempt.history
         threads, clusters = self.access.threads[conflicts.entry], history.clusters_of(conflicts.stamps)
@@ -217,6 +229,8 @@ class Trial:
             return wording.unfenced(earlier, self.later)
         if earlier.queue:
             code, cause = wording.unordered(earlier, self.later)
+            if self._knows(conflicts.where(np.array([0])), View.EXECUTED)[0]:
+                return code, f"has finished with. {_WEAK_SIGNAL}"
             return code, f"{cause}, before a barrier if another thread waits"
         return wording.unordered(earlier, self.later, self._cure(earlier, conflicts))
 
@@ -227,7 +241,7 @@ class Trial:
         if conflicts.partners is not None:
             return "Give each thread its own address, or use an atomic"
         if self._knows(conflicts.where(np.array([0])), View.EXECUTED)[0]:
-            return "The signal between them orders nothing: it needs a release and an acquire whose scope holds both"
+            return _WEAK_SIGNAL
         if cta != other_cta:
             barrier = "barrier.cluster" if self.shadow.is_local else "a grid barrier, atomics"
             return f"Use {barrier}, or a release and an acquire whose scope holds both CTAs"

@@ -8,19 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from hwsim.errors import IllegalInstruction, InvalidInput, either, unknown_name
+from hwsim.errors import IllegalInstruction, InvalidInput, check_choice, either, unknown_name
 from hwsim.files import MAX_TEXT, decoded, read_text
 from hwsim.isa.chips import CHIPS, TARGETS, Chip, chip_of, target_of
 from hwsim.numerics.arrays import Array
 from hwsim.ptx.host.allocations import global_region
 from hwsim.ptx.instructions import decode
+from hwsim.ptx.instructions.contraction import contract
 from hwsim.ptx.link.addresses import REGION_SHIFT, WINDOWS
 from hwsim.ptx.link.flow import Flow
-from hwsim.ptx.link.linker import Linker
+from hwsim.ptx.link.linker import Linker, Options
 from hwsim.ptx.link.program import Program, Variable
 from hwsim.ptx.link.scopes import Scope
 from hwsim.ptx.link.variables import LIMITS, ModuleVariables
 from hwsim.ptx.machine.regions import Region
+from hwsim.ptx.syntax.dumps import module_in
 from hwsim.ptx.syntax.parser import parse
 
 Text = str | bytes | os.PathLike[str]
@@ -30,8 +32,19 @@ Text = str | bytes | os.PathLike[str]
 class Code:
     """An entry is linked when it is first asked for. `new_region` numbers the global variables."""
 
-    def __init__(self, source: Text, new_region: Callable[[], int]) -> None:
-        self.text = _text_of(source)
+    def __init__(
+        self,
+        source: Text,
+        new_region: Callable[[], int],
+        options: Options,
+        entry: str | None = None,
+        chip: Chip | None = None,
+    ) -> None:
+        """`entry` and `chip` choose among the modules of a dump."""
+        self.text = module_in(
+            _text_of(source), entry, chip.number if chip else max(each.number for each in TARGETS.values())
+        )
+        self.options = options
         self._tree = tree = parse(self.text)
         self.entries = {name: each for name, each in tree.functions.items() if each.is_entry and each.body}
         is_old = tree.target[:-1] in ("sm_2", "sm_3", "sm_5", "sm_6")
@@ -53,7 +66,11 @@ class Code:
 
     def linked(self, entry: str, chip: Chip) -> tuple[Program, Flow]:
         if (entry, chip) not in self._linked:
-            program = Linker(self._tree, self.variables, chip, self.target, decode).link(self.entries[entry])
+            program = Linker(self._tree, self.variables, chip, self.target, decode, self.options).link(
+                self.entries[entry]
+            )
+            if self.options.fmad:
+                contract(program)
             self._linked[entry, chip] = program, Flow(program)
         return self._linked[entry, chip]
 
@@ -63,6 +80,7 @@ class Code:
 
     def variable(self, name: str) -> Variable:
         scope = Scope(Program(), self.variables)
+        scope.declare_module(self._tree)
         for declaration in self._tree.variables:
             scope.declare(declaration)
         variable = scope.find(only_match("variable", name, self.symbols))
@@ -97,6 +115,10 @@ class Symbols:
         self.update()
         self.unset_constants = [each for each in self.unset_constants if each is not variable]
         return self.bytes[variable]
+
+
+def options_of(fmad: bool, lazy: bool) -> Options:
+    return Options(check_choice("fmad", fmad, (False, True)), check_choice("lazy", lazy, (False, True)))
 
 
 def only_match(what: str, part: str, names: Iterable[str]) -> str:

@@ -13,8 +13,9 @@ from hwsim.memory.space import flat_span
 from hwsim.numerics.arrays import Array, ArrayLike
 from hwsim.numerics.formats import TypeLike, format_of
 from hwsim.ptx.host.allocations import Allocations, LaunchRegions, View
-from hwsim.ptx.host.code import Code, Symbols, Text, only_match
+from hwsim.ptx.host.code import Code, Symbols, Text, only_match, options_of
 from hwsim.ptx.host.kernel import Kernel
+from hwsim.ptx.link.linker import Options
 from hwsim.ptx.machine.regions import Region
 from hwsim.ptx.machine.residency import multiprocessors_of
 from hwsim.warpgroup import TensorMap, map_encoding
@@ -34,9 +35,9 @@ class Device:
         self.sms = multiprocessors_of(chip).sms if sms is None else check_int("sms", sms, 1, _MOST_SMS)
         self.allocations = Allocations()
 
-    def load(self, source: Text) -> Module:
-        """From PTX text, or from the file that holds it."""
-        return Module(_OnDevice(self, self.allocations, source))
+    def load(self, source: Text, *, fmad: bool = True, lazy: bool = False) -> Module:
+        """From PTX text, or from the file that holds it. The switches are those of `hwsim.ptx.load`."""
+        return Module(_OnDevice(self, self.allocations, source, options_of(fmad, lazy)))
 
     def address_of(self, array: ArrayLike, name: str = "the array") -> int:
         """The pointer that a kernel gets for this array, to put in a table or a struct. Errors call it `name`."""
@@ -96,8 +97,9 @@ class Module:
 
 
 class _OnDevice:
-    def __init__(self, device: Device, allocations: Allocations, source: Text) -> None:
-        self.device, self._allocations, self.code = device, allocations, Code(source, allocations.new_region_number)
+    def __init__(self, device: Device, allocations: Allocations, source: Text, options: Options) -> None:
+        self.device, self._allocations = device, allocations
+        self.code = Code(source, allocations.new_region_number, options, chip=chip_of(device.arch))
         self._chip, self.symbols = self.code.chip(device.arch), Symbols(self.code, allocations.regions)
 
     def chip(self, arch: str | None) -> Chip:
@@ -125,11 +127,11 @@ class _OnDevice:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The copy is on a new device, with the variables' present values. The arrays stay behind."""
-        return _restored, (self.device.arch, self.device.sms, self.code.text, self.symbol_values())
+        return _restored, (self.device.arch, self.device.sms, self.code.text, self.code.options, self.symbol_values())
 
 
-def _restored(arch: str, sms: int, text: str, values: dict[str, bytes]) -> _OnDevice:
-    module = Device(arch, sms).load(text)
+def _restored(arch: str, sms: int, text: str, options: Options, values: dict[str, bytes]) -> _OnDevice:
+    module = Device(arch, sms).load(text, **options._asdict())
     for name, data in values.items():
         module.symbol(name)[:] = np.frombuffer(data, np.uint8)
     return module._home

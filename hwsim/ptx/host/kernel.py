@@ -17,13 +17,13 @@ from hwsim.progress import Progress, reporting
 from hwsim.ptx.host import shapes
 from hwsim.ptx.host.allocations import LaunchRegions, View
 from hwsim.ptx.host.arguments import Arguments
-from hwsim.ptx.host.code import Code, Symbols, Text, only_match
+from hwsim.ptx.host.code import Code, Symbols, Text, only_match, options_of
 from hwsim.ptx.host.resources import Resources
 from hwsim.ptx.host.results import Launch, Stop
 from hwsim.ptx.host.running import Runner
 from hwsim.ptx.host.stopping import Breakpoint
 from hwsim.ptx.link.addresses import FIRST_LASTING_REGION, REGION_SHIFT, WINDOWS
-from hwsim.ptx.link.linker import shared_start
+from hwsim.ptx.link.linker import Options, shared_start
 from hwsim.ptx.link.program import Program
 from hwsim.ptx.link.special import Geometry
 from hwsim.ptx.machine.regions import Region
@@ -53,8 +53,8 @@ class Home(Protocol):
 class _OnItsOwn:
     """Every launch starts afresh, on the chip that it names."""
 
-    def __init__(self, source: Text) -> None:
-        self.code = Code(source, count(FIRST_LASTING_REGION).__next__)
+    def __init__(self, source: Text, options: Options, entry: str | None = None) -> None:
+        self.code = Code(source, count(FIRST_LASTING_REGION).__next__, options, entry)
 
     def chip(self, arch: str | None) -> Chip:
         return self.code.chip(arch)
@@ -70,15 +70,21 @@ class _OnItsOwn:
         return scratch.addresses_of(views)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _OnItsOwn, (self.code.text,)
+        return _OnItsOwn, (self.code.text, self.code.options)
 
 
-def load(source: Text, entry: str | None = None) -> Kernel:
+def load(source: Text, entry: str | None = None, *, fmad: bool = True, lazy: bool = False) -> Kernel:
     """A kernel from PTX text, or from the file that holds it. Whatever cannot run is reported now, all at once.
 
     Each of its launches starts with fresh memory. To keep memory between launches, load it on a `Device`.
+
+    Args:
+        entry: Its name, or any unique part of that, if there are several.
+        fmad: Fuse a multiply and an add that name no rounding, as ptxas does unless it has `--fmad=false`.
+        lazy: Let an instruction that is not modelled stop a launch only if a thread comes to it. They are all listed
+            in `Kernel.unsupported`.
     """
-    home = _OnItsOwn(source)
+    home = _OnItsOwn(source, options_of(fmad, lazy), entry)
     entries = home.code.entries
     if not entries:
         raise InvalidInput("The PTX has no .entry. Pass the text of a whole kernel.")
@@ -99,6 +105,8 @@ class Kernel:
             for variable, declared in zip(program.parameters, self._entry.parameters, strict=True)
         }
         """The PTX type of each, by name."""
+        self.unsupported = list(program.unsupported)
+        """With `lazy=True`, each instruction that is not modelled, with its lines."""
         self.resources = Resources.of(self._entry, program, home.code.variables.constant_bytes)
 
     def launch(

@@ -47,3 +47,5 @@ class Launch:
     banks: dict[int, BankUse] = field(default_factory=dict)
     stopped: Snapshot | None = None
     notes: list[Hazard] = field(default_factory=list)
+    printed: str = ""
+    """What `printf` wrote, CTA by CTA."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
-from hwsim.errors import Fault, Hazard, LintWarning, warn
+from hwsim.errors import Fault, Hazard, HwsimError, LintWarning, warn
 from hwsim.ptx.checks.attempts import Attempt, Focus, RunAgain
 from hwsim.ptx.checks.observer import CheckedWave, Checks
 from hwsim.ptx.host.results import Launch
@@ -38,12 +38,19 @@ class Runner:
         while True:
             undo, random = Undo(), None if self.seed is None else Random(self.seed)
             setup = replace(
-                self.setup, random=random, undo=None if findings.checks == "off" else undo, sums=DeferredSums()
+                self.setup,
+                random=random,
+                undo=None if findings.checks == "off" else undo,
+                sums=DeferredSums(),
+                printed=[],
             )
             try:
-                return self._attempt(setup, focus)
+                return replace(self._attempt(setup, focus), printed=_printed(setup))
             except RunAgain:
                 undo.restore()
+            except HwsimError as error:
+                error.printed = _printed(setup)
+                raise
 
     def _attempt(self, setup: Setup, focus: Focus) -> Launch:
         launch, stop = Launch(), self.breakpoint
@@ -83,3 +90,7 @@ class Runner:
                 f"The launch ran to its end: CTA {stop.cta} did not come to line {stop.line} {stop.hit} times.",
             )
         return launch
+
+
+def _printed(setup: Setup) -> str:
+    return "".join(text for _, text in sorted(setup.printed, key=lambda piece: piece[0]))

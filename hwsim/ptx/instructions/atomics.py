@@ -17,14 +17,13 @@ from hwsim.ptx.instructions.accesses import SCOPES, fill_registers, note_poll, s
 from hwsim.ptx.instructions.table import decodes
 from hwsim.ptx.link.program import Effect
 from hwsim.ptx.link.site import Site
-from hwsim.ptx.link.variables import bits_of_type
 from hwsim.ptx.machine import atomics
 from hwsim.ptx.machine.atomics import Operation
 from hwsim.ptx.machine.regions import Located
 from hwsim.ptx.machine.threads import Threads
 
 REDUCTIONS = "and|or|xor|add|inc|dec|min|max"
-TYPES = "b16|b32|b64|u32|u64|s32|s64|f16|f16x2|bf16|bf16x2|f32|f64"
+TYPES = "b16|b32|b64|b128|u32|u64|s32|s64|f16|f16x2|bf16|bf16x2|f32|f64"
 _UFUNCS: dict[str, np.ufunc] = {"add": np.add, "min": np.minimum, "max": np.maximum}
 _UFUNCS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
@@ -36,11 +35,12 @@ _UFUNCS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 def _atomic(site: Site) -> Run:
     step, name, type = site.step, site.choice(f"{REDUCTIONS}|cas|exch"), site.choice(TYPES)
     given = site.operands("d address b c policy", d="atom" in site, c=name == "cas", policy="L2::cache_hint" in site)
-    bits, count, pointer = bits_of_type(type), site.vector_length, site.pointer(given.address)
+    (bits, count), pointer = site.shape(TYPES), site.pointer(given.address)
     results = [] if given.d is None else [site.result(element, bits) for element in site.elements(given.d, count)]
     vectors = [given.b, given.c] if name == "cas" else [given.b]
     inputs = [[site.control(element, bits) for element in site.elements(vector, count)] for vector in vectors]
-    format, element_type = element_of(type)[0], type.removesuffix("x2")
+    element_type = "b64" if type == "b128" else type.removesuffix("x2")
+    format = element_of(element_type)[0]
     operations = {
         "global": reduction(name, element_type, flushes=(name, type) == ("add", "f32")),
         "shared": reduction(name, element_type),
@@ -113,7 +113,7 @@ def reduction(name: str, type: str, *, flushes: bool = False) -> Operation:
 
 
 def _compare_and_swap(old: Array, expected: Array, new: Array) -> Array:
-    return np.where(old == expected, new, old)
+    return np.where((old == expected).all(axis=1, keepdims=True), new, old)
 
 
 def _decrement(old: Array, limit: Array) -> Array:

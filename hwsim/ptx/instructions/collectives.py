@@ -68,8 +68,9 @@ class _Lanes:
 
 
 def _collective(site: Site, mask: Operand, exchange: Callable[[_Lanes], None]) -> Run:
-    """Call it after the other operands are bound."""
+    """Call it after the other operands are bound. By default, an undefined value spoils its whole warp's results."""
     step = site.step
+    step.spread = lambda wave, threads, masks: [_ballot(threads, threads.where(masks[0] != 0)) != 0] * len(step.writes)
     step.meeting = Meeting(
         32, members=site.control(mask), run_across_lines=lambda wave, met: exchange(_Lanes(wave, met))
     )
@@ -145,7 +146,7 @@ def _fetched(threads: Threads, values: Array, lanes: Array) -> Array:
 def _vote(site: Site) -> Run:
     given, mode = site.operands("d a mask"), site.choice("all|any|uni|ballot")
     site.result(given.d, 32 if mode == "ballot" else 1)
-    site.control(given.a, 1)
+    site.data(given.a, 1)
 
     def exchange(lanes: _Lanes) -> None:
         votes, members = lanes.operands()
@@ -158,7 +159,7 @@ def _vote(site: Site) -> Run:
 def _match(site: Site) -> Run:
     given = site.operands("d a mask")
     site.result_pair(given.d, 32)
-    site.control(given.a, 32 if "b32" in site else 64)
+    site.data(given.a, 32 if "b32" in site else 64)
 
     def exchange(lanes: _Lanes) -> None:
         values, members = lanes.operands()
@@ -172,7 +173,7 @@ def _match(site: Site) -> Run:
 def _reduce(site: Site) -> Run:
     given, name = site.operands("d a mask"), site.choice("|".join(_REDUCTIONS))
     site.result(given.d, 32)
-    site.control(given.a)
+    site.data(given.a, 32)
 
     def exchange(lanes: _Lanes) -> None:
         codes, members = lanes.operands()

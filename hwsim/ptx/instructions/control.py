@@ -51,7 +51,7 @@ def _trap(site: Site) -> Run:
     site.step.effects = Effect.ENDS
 
     def run(wave: CheckedWave, threads: Threads) -> None:
-        raise threads.fault("the kernel traps here, as a failed assertion does.")
+        raise threads.fault("the kernel traps here.")
 
     return run
 
@@ -69,7 +69,7 @@ def _set_register_limit(site: Site) -> Run:
 @decodes(
     "nanosleep u32",
     "fence.proxy.alias|membar.proxy.alias",
-    "prefetch|prefetchu|applypriority|cp.async.bulk.prefetch|griddepcontrol|pmevent ...",
+    "prefetch|prefetchu|discard|applypriority|cp.async.bulk.prefetch|griddepcontrol|pmevent ...",
 )
 def _hint(site: Site) -> Run:
     site.step.effects = Effect.PURE

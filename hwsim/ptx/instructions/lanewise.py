@@ -13,7 +13,7 @@ from hwsim.numerics.lanewise.bitwise import LOGIC
 from hwsim.numerics.lanewise.selectors import is_video, lanes_of, split_operand
 from hwsim.numerics.lanewise.table import Operation, dtype_of, operation_of
 from hwsim.ptx.checks.observer import CheckedWave, Run
-from hwsim.ptx.checks.origins import Origin
+from hwsim.ptx.checks.origins import UNSPECIFIED, Origin
 from hwsim.ptx.instructions.spreading import spread_of
 from hwsim.ptx.link.program import Effect, Register, Source
 from hwsim.ptx.link.site import Site, items_of
@@ -114,7 +114,7 @@ def _extending(operation: Operation) -> Evaluate:
 
 def _divide(site: Site, evaluate: Evaluate, sources: Sequence[Source], result: Register) -> Run:
     story = f"{site.step.place} divided by zero, whose result PTX leaves open. Guard the divisor."
-    origin = Origin(None, (site.step.place,), story)
+    origin = Origin(UNSPECIFIED if result.bits < 64 else None, (site.step.place,), story)
 
     def run(wave: CheckedWave, threads: Threads) -> None:
         dividend, divisor = (wave.read(source, threads) for source in sources)
@@ -148,8 +148,8 @@ def _setp_with_complement(site: Site) -> Run:
 def _read_clock(site: Site) -> Run:
     """Time stands still while a wave polls in vain, so that it can be seen to be stuck."""
     result = site.result(site.operands("d clock").d, bits_of_type(site.words[-1]))
-    story = f"{site.step.place} read a clock, and time is not modelled. Leave the timing out."
-    origin = Origin(None, (site.step.place,), story, may_steer=True)
+    story = f"{site.step.place} read a clock, and time is not modelled: it counts readings."
+    origin = Origin(UNSPECIFIED, (site.step.place,), story, may_steer=True)
 
     def run(wave: CheckedWave, threads: Threads) -> None:
         setup, idling = wave.setup, wave.scheduler.idling

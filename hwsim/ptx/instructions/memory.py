@@ -12,11 +12,10 @@ from hwsim.ptx.instructions.accesses import L2_HINTS, SCOPES, fill_registers, no
 from hwsim.ptx.instructions.table import decodes
 from hwsim.ptx.link.program import Effect, Step
 from hwsim.ptx.link.site import SPACE_WORDS, Site
-from hwsim.ptx.link.variables import bits_of_type
 from hwsim.ptx.machine.regions import Located
 from hwsim.ptx.machine.threads import Threads
 
-_TYPES = "b8|b16|b32|b64|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64"
+_TYPES = "b8|b16|b32|b64|b128|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64"
 _HINTS = (
     "[L1::evict_normal|L1::evict_unchanged|L1::evict_first|L1::evict_last|L1::no_allocate] "
     f"[L2::evict_normal|L2::evict_first|L2::evict_last] {L2_HINTS}"
@@ -24,14 +23,14 @@ _HINTS = (
 
 
 @decodes(
-    f"ld|ldu [weak|volatile|relaxed|acquire] [{SCOPES}] [{SPACE_WORDS}] [ca|cg|cs|lu|cv] [nc] "
+    f"ld|ldu [mmio] [weak|volatile|relaxed|acquire] [{SCOPES}] [{SPACE_WORDS}] [ca|cg|cs|lu|cv] [nc] "
     f"{_HINTS} [v2|v4|v8] {_TYPES}"
 )
 def _load(site: Site) -> Run:
     given, step = site.operands("d address policy", policy="L2::cache_hint" in site), site.step
     type, semantics = site.choice(_TYPES), semantics_of(site)
-    bits, pointer = bits_of_type(type), site.pointer(given.address)
-    results = [site.result(element, bits, wider=True) for element in site.elements(given.d, site.vector_length)]
+    (bits, count), pointer = site.shape(_TYPES), site.pointer(given.address)
+    results = [site.result(element, bits, wider=True) for element in site.elements(given.d, count)]
     width, dtype = bits * len(results) // 8, np.dtype(f"{'i' if type[0] == 's' else 'u'}{bits // 8}")
     use = Use(step.place, False, semantics.scope, step=step, fills_registers=True)
     step.effects = Effect.READS | Effect.POLLS if semantics.scope else Effect.READS
@@ -70,11 +69,13 @@ def _lint_unset_constants(wave: CheckedWave, step: Step, at: Located) -> None:
             wave.setup.remark(step, LintWarning, message)
 
 
-@decodes(f"st [weak|volatile|relaxed|release] [{SCOPES}] [{SPACE_WORDS}] [wb|cg|cs|wt] {_HINTS} [v2|v4|v8] {_TYPES}")
+@decodes(
+    f"st [mmio] [weak|volatile|relaxed|release] [{SCOPES}] [{SPACE_WORDS}] [wb|cg|cs|wt] {_HINTS} [v2|v4|v8] {_TYPES}"
+)
 def _store(site: Site) -> Run:
     given, step = site.operands("address a policy", policy="L2::cache_hint" in site), site.step
-    bits, semantics, pointer = bits_of_type(site.choice(_TYPES)), semantics_of(site), site.pointer(given.address)
-    sources = [site.data(element, bits, wider=True) for element in site.elements(given.a, site.vector_length)]
+    (bits, count), semantics, pointer = site.shape(_TYPES), semantics_of(site), site.pointer(given.address)
+    sources = [site.data(element, bits, wider=True) for element in site.elements(given.a, count)]
     width = bits * len(sources) // 8
     use = Use(step.place, True, semantics.scope, step=step, width=width)
     if pointer.space == "local":

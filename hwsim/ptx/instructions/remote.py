@@ -17,7 +17,7 @@ from hwsim.ptx.machine.regions import Located
 from hwsim.ptx.machine.threads import Threads
 
 _REPORTING = "[shared::cluster] mbarrier::complete_tx::bytes"
-_TYPES = "b32|b64|u32|u64|s32|s64|f32|f64"
+_TYPES = "b32|b64|b128|u32|u64|s32|s64|f32|f64"
 
 
 def _located(wave: CheckedWave, threads: Threads, receivers: Receivers, width: int) -> Located:
@@ -29,9 +29,9 @@ def _located(wave: CheckedWave, threads: Threads, receivers: Receivers, width: i
 @decodes(f"st.async [weak] [cluster] {_REPORTING} [v2|v4] {_TYPES}")
 def _store(site: Site) -> Run:
     site.require("sm_90")
-    given, bits = site.operands("address a barrier"), bits_of_type(site.choice(_TYPES))
+    given, (bits, count) = site.operands("address a barrier"), site.shape(_TYPES)
     landing = Landing(site, given.address, given.barrier, is_async_proxy=False)
-    sources = [site.data(element, bits) for element in site.elements(given.a, site.vector_length)]
+    sources = [site.data(element, bits) for element in site.elements(given.a, count)]
     width, use = bits * len(sources) // 8, Use(site.step.place, True, queue="mbarrier", step=site.step)
 
     def run(wave: CheckedWave, threads: Threads) -> None:

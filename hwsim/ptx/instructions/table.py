@@ -20,7 +20,7 @@ PATTERNS: dict[str, Decoder] = {}
 
 _UNMODELLED = {
     "textures and surfaces are": "tex tld4 txq istypep suld sust sured suq",
-    "it is": "alloca stacksave stackrestore discard clusterlaunchcontrol multimem",
+    "this instruction is": "clusterlaunchcontrol multimem",
 }
 
 
@@ -39,7 +39,7 @@ def supported() -> list[str]:
         for name in mnemonics()
     }
     lanewise = (f"{name} ... {'|'.join(each)}" for name, each in types.items() if each)
-    return sorted([*PATTERNS, "call [uni]", *lanewise])
+    return sorted([*(each for each in PATTERNS if not each.startswith("call.")), "call [uni]", *lanewise])
 
 
 def decode(site: Site) -> Run:
@@ -62,7 +62,7 @@ def _decoder_of(opcode: str) -> Decoder:
     if complaints:
         *_, stray, lacking = min(complaints)
         if stray:
-            raise Unsupported(f"it is, with .{stray[0][:40]}, not modelled")
+            raise Unsupported(f"hwsim models no form of it with .{stray[0][:40]}")
         raise IllegalInstruction(f"it needs .{lacking[0].replace('|', ' or .')}")
     for cause, names in _UNMODELLED.items():
         if mnemonic in names.split():

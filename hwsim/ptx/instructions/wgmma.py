@@ -19,7 +19,7 @@ from hwsim.ptx.checks.origins import Doubt
 from hwsim.ptx.instructions.accesses import uniform
 from hwsim.ptx.instructions.matrices import bound, fragment_results, fragment_sources, spoilt_elements, spoilt_registers
 from hwsim.ptx.instructions.table import decodes
-from hwsim.ptx.link.program import Source
+from hwsim.ptx.link.program import Effect, Source
 from hwsim.ptx.link.site import Site
 from hwsim.ptx.machine.accumulators import Kept
 from hwsim.ptx.machine.threads import Threads
@@ -39,6 +39,7 @@ def _prepare(site: Site) -> None:
 def _fence(site: Site) -> Run:
     _prepare(site)
     site.operands()
+    site.step.effects |= Effect.DRAINS  # DeepGEMM reads its scales before it, for that reason
     return lambda wave, threads: wave.checks.holds.fence(threads) if wave.checks.are_on else None
 
 

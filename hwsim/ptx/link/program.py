@@ -39,7 +39,10 @@ class Pointer(NamedTuple):
 
 @dataclass(eq=False)
 class Variable:
-    """`address` is within `space`. That of dynamic shared memory is known only once all else is placed."""
+    """`address` is within `space`. That of dynamic shared memory is known only once all else is placed.
+
+    That of one on the stack counts from the register `base`.
+    """
 
     name: str
     space: str
@@ -47,6 +50,7 @@ class Variable:
     align: int
     address: int = 0
     initial: bytes = b""
+    base: Register | None = None
 
 
 @dataclass(eq=False)
@@ -55,6 +59,20 @@ class Position:
 
     step: int = -1
     targets: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class Frame:
+    """A function that is not inlined. Its local variables take `size` bytes of the stack, from `base` on."""
+
+    name: str
+    address: int
+    entry: Position = field(default_factory=Position)
+    returns: list[Position] = field(default_factory=list)
+    base: Register | None = None
+    size: int = 0
+    align: int = 16
+    registers: list[Register] = field(default_factory=list)
 
 
 class Meeting(NamedTuple):
@@ -141,6 +159,10 @@ class Program:
     """Those in shared, local and parameter memory. The others belong to the module."""
     parameters: list[Variable] = field(default_factory=list)
     sizes: dict[str, int] = field(default_factory=lambda: dict.fromkeys(("shared", "local", "param"), 0))
+    frames: list[Frame] = field(default_factory=list)
+    stack: Variable = field(default_factory=lambda: Variable("the stack", "local", 0, 16))
+    unsupported: list[str] = field(default_factory=list)
+    """What stops it if a thread comes to it."""
     shared_start: int = 0
     """The first byte of shared memory that it may use."""
     dynamic_start: int = 0

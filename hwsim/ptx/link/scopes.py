@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from hwsim.errors import InvalidInput, Unsupported
 from hwsim.ptx.link import variables
-from hwsim.ptx.link.program import REGISTER_WIDTHS, Position, Program, Register, Variable
-from hwsim.ptx.link.variables import ModuleVariables
-from hwsim.ptx.syntax.tree import Declaration
+from hwsim.ptx.link.program import REGISTER_WIDTHS, Frame, Position, Program, Register, Variable
+from hwsim.ptx.link.variables import FunctionName, ModuleVariables
+from hwsim.ptx.syntax.tree import Declaration, Module
 
 MAX_REGISTERS = 1 << 20
-FUNCTION = Position()
-"""What a function's name stands for."""
 _VECTOR_PARTS = {letter: index % 4 for index, letter in enumerate("xyzwrgba")}
 
-Symbol = Register | Variable | Position | tuple[Register, ...]
+Symbol = Register | Variable | Position | Frame | FunctionName | tuple[Register, ...]
 
 
 class Scope:
@@ -21,12 +19,23 @@ class Scope:
 
     def __init__(self, program: Program, shared_by_module: ModuleVariables, parent: Scope | None = None) -> None:
         self._program, self._shared_by_module, self._parent = program, shared_by_module, parent
+        self.frame: Frame | None = parent.frame if parent else None
         self.symbols: dict[str, Symbol] = {}
         self._declared: dict[str, Declaration] = {}
         self._families: dict[str, Declaration] = {}  # such as %r<100>
 
-    def inner(self) -> Scope:
-        return Scope(self._program, self._shared_by_module, self)
+    def inner(self, frame: Frame | None = None) -> Scope:
+        """Its local variables lie in `frame`, or where this scope's do."""
+        scope = Scope(self._program, self._shared_by_module, self)
+        scope.frame = frame or self.frame
+        return scope
+
+    def declare_module(self, module: Module) -> None:
+        """Its functions. They have the same addresses in every kernel."""
+        self.symbols |= {name: FunctionName.at(index) for index, name in enumerate(module.functions)}
+
+    def heap(self) -> Variable:
+        return self.place(variables.HEAP, "global")
 
     def declare(self, declaration: Declaration) -> None:
         name, count = declaration.name, declaration.count
@@ -60,9 +69,14 @@ class Scope:
         if where in placed:
             return placed[where]
         variable = self.symbols[declaration.name] = variables.new_variable(declaration, space)
-        variables.initialise(variable, declaration, self.find)
         if space in ("global", "const"):
-            self._shared_by_module.place(declaration, variable)
+            self._shared_by_module.place(declaration, variable, self.find)
+        elif space == "local" and self.frame:
+            self.frame.size, self.frame.align = (
+                variables.append(variable, self.frame.size),
+                max(self.frame.align, variable.align),
+            )
+            variable.base = self.frame.base
         else:
             self._program.sizes[space] = variables.append(variable, self._program.sizes[space])
             self._program.variables.append(variable)
@@ -80,8 +94,11 @@ class Scope:
         if declaration.space != "reg":
             # Only an entry's own parameters are in the parameter space. Those of a call are each thread's own.
             return self.place(declaration, "local" if declaration.space == "param" else declaration.space)
+        count = declaration.vector
+        if bits == 128:  # as two halves
+            bits, count = 64, 2 * count
         if bits not in REGISTER_WIDTHS:
             raise Unsupported(f".{declaration.type} registers are not modelled")
-        if declaration.vector == 1:
+        if count == 1:
             return self._program.new_register(bits, name)
-        return tuple(self._program.new_register(bits, f"{name}.{part}") for part in "xyzw"[: declaration.vector])
+        return tuple(self._program.new_register(bits, f"{name}.{part}") for part in "xyzw4567"[:count])

@@ -12,9 +12,8 @@ from hwsim.isa.chips import TARGETS, Chip, Target
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.lanewise.table import dtype_of
 from hwsim.ptx.link.program import Effect, Meeting, Pointer, Position, Program, Register, Source, Step, Variable
-from hwsim.ptx.link.scopes import FUNCTION
 from hwsim.ptx.link.special import SPECIAL_REGISTERS, UNMODELLED_REGISTERS
-from hwsim.ptx.link.variables import literal_code
+from hwsim.ptx.link.variables import FunctionName, bits_of_type, literal_code
 from hwsim.ptx.syntax.tokens import Real
 from hwsim.ptx.syntax.tree import Address, Group, Name, Operand
 
@@ -30,6 +29,7 @@ class Site:
         self.step, self.given, self.chip, self.target = step, given, chip, target
         self.program, self._presets = presets.program, presets
         self.words = step.opcode.split(".")
+        self._parts: dict[str, Register] = {}  # of the vector registers that it names
 
     def __contains__(self, word: str) -> bool:
         return word in self.words
@@ -42,6 +42,11 @@ class Site:
     def space(self) -> str:
         word = self.choice(SPACE_WORDS)
         return "cluster" if word == "shared::cluster" else word.partition("::")[0]
+
+    def shape(self, types: str) -> tuple[int, int]:
+        """The bits in each register of a vector of one of these types, and how many. A .b128 is two halves."""
+        bits, count = bits_of_type(self.choice(types)), int(self.choice("v2|v4|v8", "v1")[1])
+        return (64, 2 * count) if bits == 128 else (bits, count)
 
     @property
     def vector_length(self) -> int:
@@ -96,6 +101,12 @@ class Site:
         self.step.writes.append(self._presets.scratch("the carry flag", 1))
         return self.step.writes[-1]
 
+    def stack_pointer(self) -> Register:
+        return self._presets.holding((self.program.stack, 0), 64)
+
+    def return_address(self) -> Register:
+        return self._presets.scratch("the step after the call", 32)
+
     def aligned_over(self, threads: int) -> None:
         """A whole warp (32) or warpgroup (128) must execute it together."""
         self.step.meeting = Meeting(threads, is_aligned=True, needs_exited=True)
@@ -114,7 +125,8 @@ class Site:
         items = operand.items if isinstance(operand, Group) and operand.kind == "{" else (operand,)
         vector = self.step.scope.find(operand.text) if isinstance(operand, Name) else None
         if type(vector) is tuple:
-            items = tuple(Name(f"{operand.text}.{part}") for part in "xyzw"[: len(vector)])  # type: ignore[union-attr]
+            parts = {f"register {part.slot}": part for part in vector}
+            items, self._parts = tuple(map(Name, parts)), self._parts | parts
         if count not in (None, len(items)):
             raise InvalidInput(f"a vector has {len(items)} elements, but must have {count}")
         return items
@@ -147,9 +159,7 @@ class Site:
         return position
 
     def symbol(self, name: Name) -> object:
-        symbol = self.step.scope.find(name.text)
-        if symbol is FUNCTION:
-            raise Unsupported("function pointers are not modelled")
+        symbol = self._parts.get(name.text) or self.step.scope.find(name.text)
         if symbol is not None:
             return symbol
         if name.text.startswith(UNMODELLED_REGISTERS):
@@ -165,6 +175,10 @@ class Site:
             symbol: object = self._presets.holding(operand.text, bits)
         else:
             symbol = self.symbol(operand)
+        if isinstance(symbol, FunctionName) and bits >= 32:
+            return Source(self._presets.holding(symbol.address, bits))
+        if isinstance(symbol, Variable) and symbol.base and bits >= 32:
+            return Source(symbol.base, _narrowing(symbol.address + operand.offset, bits))
         if isinstance(symbol, Variable) and bits >= 32:
             return Source(self._presets.holding((symbol, operand.offset), bits))
         if not isinstance(symbol, Register) or (operand.negated and bits > 1):
@@ -181,16 +195,21 @@ class Presets:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._known: dict[object, Register] = {}
+        self._made: set[Register] = set()
 
     def holding(self, value: int | str | tuple[Variable, int], bits: int) -> Register:
         register = self.scratch(value, bits)
         self.program.presets[register] = value
         return register
 
+    def has(self, register: Register) -> bool:
+        return register in self._made
+
     def scratch(self, purpose: object, bits: int) -> Register:
         if (purpose, bits) not in self._known:
             name = purpose[0].name if isinstance(purpose, tuple) else str(purpose)
             self._known[purpose, bits] = self.program.new_register(bits, name)
+            self._made.add(self._known[purpose, bits])
         return self._known[purpose, bits]
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from hwsim.errors import InvalidInput, Unsupported
-from hwsim.ptx.link.addresses import region_address
+from hwsim.ptx.link.addresses import WINDOWS, region_address
 from hwsim.ptx.link.program import Variable
 from hwsim.ptx.syntax.tokens import Real
 from hwsim.ptx.syntax.tree import Declaration, Group, Name, Operand
@@ -17,7 +18,20 @@ from hwsim.ptx.syntax.tree import Declaration, Group, Name, Operand
 LIMITS = {"shared": 228 << 10, "local": 512 << 10, "const": 64 << 10, "param": 32764, "global": 1 << 28}
 """Bytes that may be declared. All but the last are the hardware's."""
 
+HEAP_NAME = "the heap"
+HEAP = Declaration(-1, 0, "global", "b8", HEAP_NAME, align=256, shape=(64 << 20,))
+"""What `malloc` hands out."""
+
 Find = Callable[[str], object]
+
+
+@dataclass(frozen=True)
+class FunctionName:
+    address: int
+
+    @classmethod
+    def at(cls, index: int) -> FunctionName:
+        return cls(0x1000 + 0x80 * index)
 
 
 class ModuleVariables:
@@ -29,13 +43,17 @@ class ModuleVariables:
         self.constant_bytes = self._global_bytes = 0
         self._new_region = new_region
 
-    def place(self, declaration: Declaration, variable: Variable) -> None:
+    def place(self, declaration: Declaration, variable: Variable, find: Find) -> None:
+        """It gets its address before its initial value, which may hold that address."""
+        if declaration.initial is not None and declaration.shape[:1] == (0,):
+            initialise(variable, declaration, lambda name: FunctionName(0))  # for the size alone
         if variable.space == "const":
             self.constant_bytes = append(variable, self.constant_bytes)
         else:
             check_size(variable.name, "global", self._global_bytes + variable.size)
             variable.address = region_address(self._new_region())
             self._global_bytes += variable.size
+        initialise(variable, declaration, find)
         self.placed[declaration.line, declaration.column] = variable
 
 
@@ -92,19 +110,25 @@ def check_size(name: str, space: str, size: int) -> None:
 
 def _initial_bytes(value: Operand, declaration: Declaration, shape: tuple[int, ...], find: Find) -> Iterator[bytes]:
     bits = bits_of_type(declaration.type)
-    if isinstance(value, Group):
+    if isinstance(value, Group) and value.kind == "{":
         row = math.prod(shape[1:]) * declaration.vector * bits // 8 if shape else 0
         check_size(declaration.name, declaration.space, row * len(value.items))
         for item in value.items:
             data = b"".join(_initial_bytes(item, declaration, shape[1:], find))
-            yield data.ljust(row, b"\0") if isinstance(item, Group) else data
+            yield data.ljust(row, b"\0") if isinstance(item, Group) and item.kind == "{" else data
         return
-    if isinstance(value, int | Real):
-        yield literal_code(value, bits).to_bytes(-(-bits // 8), "little")
-        return
-    other = find(value.text) if isinstance(value, Name) and bits == 64 else None
-    if not isinstance(value, Name) or not isinstance(other, Variable):
-        raise Unsupported(f"{declaration.name} has an initial value that is no number or global address")
-    if other.space != "global":
-        raise Unsupported(f"the address of {other.name} as an initial value is not modelled")
-    yield ((other.address + value.offset) % 2**64).to_bytes(8, "little")
+    number = value if isinstance(value, int | Real) else _address_in(value, declaration, find)
+    yield literal_code(number, bits).to_bytes(-(-bits // 8), "little")
+
+
+def _address_in(value: Operand, declaration: Declaration, find: Find) -> int:
+    if isinstance(value, Group) and value.kind == "mask" and isinstance(value.items[0], int):
+        mask, inner = value.items[0], value.items[1]
+        whole = inner if isinstance(inner, int) else _address_in(inner, declaration, find)
+        return (whole & mask) // max(1, mask & -mask)
+    other = find(value.text) if isinstance(value, Name) else None
+    if isinstance(other, FunctionName):
+        return other.address
+    if not isinstance(value, Name) or not isinstance(other, Variable) or other.space not in ("global", "const"):
+        raise InvalidInput(f"{declaration.name} has an initial value that is neither a number nor a lasting address")
+    return other.address + value.offset + (WINDOWS.get(other.space, 0) if value.generic else 0)

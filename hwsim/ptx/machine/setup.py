@@ -37,6 +37,9 @@ class Setup:
     undo: Undo | None = None
     sums: DeferredSums = field(default_factory=DeferredSums)
     clock: int = 0
+    has_used_the_heap: bool = False
+    printed: list[tuple[int, str]] = field(default_factory=list)
+    """Each piece of text, after the number of its CTA."""
     _remarks: set[tuple[int, str]] = field(default_factory=set)
 
     @property

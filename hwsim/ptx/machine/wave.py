@@ -15,6 +15,7 @@ from hwsim.ptx.link.program import Pointer, Register, Source, Step
 from hwsim.ptx.link.special import SPECIAL_REGISTERS, Places
 from hwsim.ptx.machine.accumulators import Accumulators
 from hwsim.ptx.machine.barriers import ClusterBarrier, NamedBarrier, SharedBarriers
+from hwsim.ptx.machine.frames import Activations
 from hwsim.ptx.machine.observer import Observer
 from hwsim.ptx.machine.regions import Located
 from hwsim.ptx.machine.scheduler import Scheduler
@@ -48,7 +49,7 @@ class Wave(Generic[Checks]):
 
         shared = window("shared", program.shared_start, setup.shared_end, axis.ctas)
         self.spaces = Spaces(axis, setup.regions, shared, window("local", 0, program.sizes["local"], axis.size))
-        self.accumulators = Accumulators()
+        self.accumulators, self.activations = Accumulators(), Activations(self.registers)
         self.scheduler = Scheduler(self, setup, stops)
         self._named_barriers: dict[int, NamedBarrier] = {}
         self.checks: Checks = observe(self)

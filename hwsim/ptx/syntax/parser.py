@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
-from hwsim.ptx.syntax.tokens import Token, Tokens, error_at
+from hwsim.ptx.syntax.constants import Constants
+from hwsim.ptx.syntax.tokens import Token, error_at
 from hwsim.ptx.syntax.tree import Address, Block, Declaration, Function, Group, Label, Module, Name, Operand, Statement
 
 T = TypeVar("T")
@@ -14,7 +16,6 @@ T = TypeVar("T")
 _SPACES = (".reg", ".param", ".local", ".shared", ".const", ".global")
 _LINKAGES = (".visible", ".extern", ".weak", ".common")
 _TYPE = re.compile(r"\.(pred|[bsu](8|16|32|64)|b128|f(16|32|64)|f16x2|texref|samplerref|surfref)")
-_CLOSERS = {"{": "}", "(": ")"}
 
 
 def parse(text: str) -> Module:
@@ -23,7 +24,7 @@ def parse(text: str) -> Module:
     return module
 
 
-class _Parser(Tokens):
+class _Parser(Constants):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._sources: tuple[tuple[str, str], ...] = ()
@@ -42,6 +43,9 @@ class _Parser(Tokens):
                 module.functions[function.name] = earlier if earlier and earlier.body else function
             else:
                 self._directive(module)
+        for name, other in module.aliases.items():
+            if other in module.functions:
+                module.functions[name] = replace(module.functions[other], name=name)
         if not module.target:
             raise self.error("there is no .target. Start the text with, say, .version 8.0 and .target sm_90a.")
         return module
@@ -62,13 +66,25 @@ class _Parser(Tokens):
             number, name = self.take().text, self.take_kind("string", "a file name").text
             module.files[number] = re.split(r"[/\\]", name[1:-1])[-1]
             self.rest_of_line(token.line)
-        elif token.text in (".section", ".pragma", ".alias"):
+        elif token.text == ".alias":
+            module.aliases.update([self._alias()])
+        elif token.text in (".section", ".pragma"):
             self.skip_past("}" if token.text == ".section" else ";")
         elif token.text not in _LINKAGES:
             raise error_at(token.line, token.column, f"{token.text[:40]} is not a directive that can stand here.")
 
+    def _alias(self) -> tuple[str, str]:
+        name = self._name()
+        self.expect(",")
+        other = self._name()
+        self.expect(";")
+        return name, other
+
     def _function(self) -> Function:
         start = self.take()
+        if self.accept(".attribute"):
+            self.skip_past(")")
+            self.accept(")")
         results = self._parameters() if start.text == ".func" else []
         name, parameters, tuning = self._name(), self._parameters(), {}
         while self.next.kind == "directive":
@@ -123,7 +139,12 @@ class _Parser(Tokens):
         opcode = first.text
         while self.next.kind == "directive" and self.next.line == first.line:
             opcode += self.take().text
-        return Statement(first.line, first.column, opcode, tuple(self._until(";", self._operand)), guard, self._sources)
+        operands = self._until(";", self._call_operand if opcode.partition(".")[0] == "call" else self._operand)
+        return Statement(first.line, first.column, opcode, tuple(operands), guard, self._sources)
+
+    def _call_operand(self) -> Operand:
+        """Parentheses hold a list here, even one of numbers."""
+        return Group("(", tuple(self._until(")", self._operand))) if self.accept("(") else self._operand()
 
     def _label(self, token: Token) -> Label:
         if self.next.text in (".callprototype", ".calltargets"):
@@ -138,10 +159,9 @@ class _Parser(Tokens):
                 rest = self._separated(self._operand) if self.accept(",") else [None]
             self.expect("]")
             return Address(base, rest[-1])
-        if self.next.text == "{" or (self.next.text == "(" and self.peek().text[:1] not in tuple("0123456789(~-")):
+        if self.next.text == "{":
             with self.nested():
-                kind = self.take().text
-                operand: Operand = Group(kind, tuple(self._until(_CLOSERS[kind], self._operand)))
+                operand: Operand = Group(self.take().text, tuple(self._until("}", self._operand)))
         elif self.next.text == "!" and self.peek().kind == "name":
             self.take()
             operand = Name(self._name(), negated=True)
@@ -149,11 +169,22 @@ class _Parser(Tokens):
             operand = Group(self.take().text, (Name(self._name()),))
         elif self.next.kind == "name" and self.next.text != "WARP_SZ":
             operand = self._symbol()
+        elif self.next.kind == "number" and self.peek().text == "(":
+            return self._masked()
         elif self.next.kind == "number" or self.next.text in ("WARP_SZ", *"(-+~!"):
             return self.constant()
         else:
             raise self.expected("an operand")
         return Group("|", (operand, Name(self._name()))) if self.accept("|") else operand
+
+    def _masked(self) -> Group:
+        """`0xFF00(name)`, one byte of an address."""
+        mask = self.integer()
+        self.expect("(")
+        with self.nested():
+            value = self._operand()
+        self.expect(")")
+        return Group("mask", (mask, value))
 
     def _symbol(self) -> Name:
         name = self._name()
@@ -176,7 +207,7 @@ class _Parser(Tokens):
                 align = align if is_pointer else bytes  # after .ptr, it describes what is pointed to
             elif self.accept(".attribute"):
                 self.skip_past(")")
-            elif self.next.text in (".v2", ".v4"):
+            elif self.next.text in (".v2", ".v4", ".v8"):
                 vector = int(self.take().text[2])
             elif _TYPE.fullmatch(self.next.text):
                 type = self.take().text[1:]
@@ -191,7 +222,7 @@ class _Parser(Tokens):
     def _declarator(self, space: str, type: str, vector: int, align: int) -> Declaration:
         token, count, shape = self.take_kind("name", "a name"), None, []
         if self.accept("<"):
-            count = self.integer()
+            count = self.count()
             self.expect(">")
         while self.accept("["):
             shape.append(0 if self.next.text == "]" else self.integer())

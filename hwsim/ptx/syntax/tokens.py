@@ -1,11 +1,9 @@
-"""PTX text as tokens, with constant expressions and errors that give line and column."""
+"""PTX text as tokens, and errors that give line and column."""
 
 from __future__ import annotations
 
-import operator
 import re
-import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -20,21 +18,9 @@ _TOKEN = re.compile(
       |(?P<number>0[xXfFdDbB][0-9a-fA-F]+U?|(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?U?)
       |(?P<directive>\.\w+(?:::\w+)*)
       |(?P<string>"(?:[^"\\\n]|\\.)*")
-      |(?P<symbol>/\*|<<|>>|.)|\Z)""",
+      |(?P<symbol>/\*|<<|>>|[<>=!]=|&&|\|\||.)|\Z)""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
-_BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
-    "|": (1, operator.or_),
-    "^": (2, operator.xor),
-    "&": (3, operator.and_),
-    "<<": (4, lambda a, b: a << (b & 63)),
-    ">>": (4, lambda a, b: a >> (b & 63)),
-    "+": (5, operator.add),
-    "-": (5, operator.sub),
-    "*": (6, operator.mul),
-    "/": (6, lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)),
-}
-_UNARY: dict[str, Callable[[int], int]] = {"-": operator.neg, "+": operator.pos, "~": operator.inv, "!": operator.not_}
 
 
 class Token(NamedTuple):
@@ -122,51 +108,3 @@ class Tokens:
             raise self.error(f"this is nested more than {MAX_DEPTH} deep, which is the limit.")
         yield
         self._depth -= 1
-
-    def integer(self) -> int:
-        if isinstance(value := self.constant(), Real):
-            raise self.error("the number before this must be an integer.")
-        return value
-
-    def constant(self, weakest: int = 1) -> int | Real:
-        """Integers are 64 bits wide, and wrap."""
-        left = self._unary()
-        while self.next.text in _BINARY and _BINARY[self.next.text][0] >= weakest:
-            symbol = self.take()
-            strength, apply = _BINARY[symbol.text]
-            right = self.constant(strength + 1)
-            if isinstance(left, Real) or isinstance(right, Real) or (symbol.text == "/" and not right):
-                raise error_at(symbol.line, symbol.column, "this expression has no integer value. Write its result.")
-            left = (apply(left, right) + 2**63) % 2**64 - 2**63
-        return left
-
-    def _unary(self) -> int | Real:
-        if self.next.kind == "number":
-            return _number(self.take())
-        if self.accept("WARP_SZ"):
-            return 32
-        if self.next.text not in (*_UNARY, "("):
-            raise self.expected("a number")
-        with self.nested():
-            symbol = self.take().text
-            value = self.constant() if symbol == "(" else self._unary()
-        if symbol == "(":
-            self.expect(")")
-            return value
-        if not isinstance(value, Real):
-            return int(_UNARY[symbol](value))
-        if symbol in "~!":
-            raise self.error(f"{symbol} takes an integer.")
-        return Real(value.code ^ (symbol == "-") << value.bits - 1, value.bits)
-
-
-def _number(token: Token) -> int | Real:
-    text = token.text.lower().removesuffix("u")
-    if re.fullmatch(r"0f[0-9a-f]{8}|0d[0-9a-f]{16}", text):
-        return Real(int(text[2:], 16), 4 * len(text[2:]))
-    if re.fullmatch(r"0x[0-9a-f]{1,32}|0b[01]{1,64}|0[0-7]{0,32}|[1-9][0-9]{0,19}", text):
-        if (value := int(text, 8 if text.isdigit() and text[0] == "0" else 0)) < 2**64:
-            return value
-    elif not text.isdigit() and re.fullmatch(r"[0-9.]+(e[-+]?[0-9]+)?", text):
-        return Real(int.from_bytes(struct.pack(">d", float(text))), 64)
-    raise error_at(token.line, token.column, f"{token.text[:40]} is not a PTX number of at most 64 bits.")

@@ -19,7 +19,7 @@ class Name:
 
 @dataclass(frozen=True)
 class Group:
-    """`{a, b}`, `(a, b)`, `a|b` or vmad's `-a`, as `kind` "{", "(", "|" or "-"."""
+    """`{a, b}`, `(a, b)`, `a|b`, vmad's `-a` or `0xFF(a)`, as `kind` "{", "(", "|", "-" or "mask"."""
 
     kind: str
     items: tuple[Operand, ...]
@@ -101,4 +101,5 @@ class Module:
     """Whether its first comment says that a compiler wrote it."""
     files: dict[str, str] = field(default_factory=dict)
     variables: list[Declaration] = field(default_factory=list)
+    aliases: dict[str, str] = field(default_factory=dict)
     functions: dict[str, Function] = field(default_factory=dict)
