@@ -16,7 +16,7 @@ from typing import Annotated
 import typer
 
 from hwsim import conform
-from hwsim.cli.output import Json, Table, group, report
+from hwsim.cli.output import Json, Table, group, printable, report
 from hwsim.conform.capture import captured_probes
 from hwsim.conform.probes import all_probes, compiled
 from hwsim.conform.recorder import first_hardware, make_folder
@@ -58,7 +58,7 @@ def record(
         probes = [probe for probe in probes if fnmatch(probe.name, only)]
         for number, (name, result) in enumerate(conform.record(device, probes, out), 1):
             results[name] = result
-            print(f"[{number}/{len(probes)}] {name}: {result}", file=sys.stderr, flush=True)
+            print(printable(f"[{number}/{len(probes)}] {name}: {result}"), file=sys.stderr, flush=True)
     if not results:
         raise InvalidInput(f"No probe matches {only!r}. Try a pattern such as 'wgmma*'.")
     totals = Counter(result.split()[0].rstrip(":") for result in results.values())

@@ -106,7 +106,7 @@ def test_tensor_memory(page):
     page.select_option("#family", "tcgen05")
     cell(page, "d", 17, 3).click()
     assert "Held by tensor-memory lane 33, column 3" in readout(page)  # M = 64 uses 16 lanes of each 32
-    page.select_option("#types", "tf32 \u00d7 tf32 \u2192 f32")
+    page.select_option("#types", "tf32 \u2192 f32")
     page.click("#to-descriptors")
     page.select_option("#major", "MN")
     assert page.input_value("#swizzle") == "128-wide"
@@ -133,7 +133,7 @@ def test_every_family_can_be_shown_in_every_lesson(page):
             page.evaluate("([id, lesson]) => update({...toFamily(id), lesson})", [family.id, lesson])
         assert f"Held by {family.holder} 0" in readout(page)
     page.select_option("#family", "amx")
-    page.select_option("#types", "s8 \u00d7 s8 \u2192 s32")
+    page.select_option("#types", "s8 \u2192 s32")
     cell(page, "b", 5, 3).click()
     assert "Held by tile row 1, word 3, bits 15:8." in readout(page)  # row k // 4, byte 4n + k % 4
 
@@ -161,8 +161,7 @@ def test_a_reload_a_shared_link_and_back_give_the_same_view(page, address):
 
     page.select_option("#family", "mma-sm_90")
     cell(page, "d", 9, 3).click()
-    page.wait_for_url("**element=d-9-3*")
-    chosen, link = view(), page.url
+    chosen, link = view(), page.evaluate("location.href")
     page.reload()
     assert view() == chosen
     page.goto("about:blank")

@@ -198,7 +198,7 @@ def catalogue(first: Instruction) -> dict[str, Any]:
 def _described(entry: Entry, holdings: dict[Holding, int]) -> dict[str, Any]:
     return {
         "opcode": entry.opcode,
-        "types": "{} \u00d7 {} \u2192 {}".format(*entry.types),
+        "types": f"{', '.join(dict.fromkeys(entry.types[:2]))} \u2192 {entry.types[2]}",
         **dict(zip("mnk", entry.shape, strict=True)),
         "bits": FORMATS[entry.types[0]].bits,
         "holdings": {name: holdings.setdefault(holding, len(holdings)) for name, holding in entry.holdings.items()},

@@ -24,25 +24,26 @@ const DEFAULTS = {
   "descriptor-b": null,
   chunk: null, // a selected chunk of memory, by its address
 };
-let state;
-let savingTimer;
+const [MOST_RECENT_SAVES, RECENT_MS, PAUSE_MS] = [60, 30_000, 500];
+let [state, savingTimer, recentSaves] = [null, null, 0];
 
 function loadState() {
   const given = new URLSearchParams(location.hash.slice(1));
   state = Object.fromEntries(Object.entries(DEFAULTS).map(([key, usual]) => [key, given.get(key) ?? usual]));
 }
 
-// Browsers ignore a page that rewrites its address too often, as a key that is held down would. So the first change
-// is saved at once, and those that follow on its heels are saved together.
+// Browsers refuse a page that rewrites its address too often, as a key that is held down would. So after many recent
+// changes, saving waits for a pause.
 function saveState() {
-  if (savingTimer) return;
-  const address = () => "#" + new URLSearchParams(Object.entries(state).filter(([key, value]) => value !== DEFAULTS[key]));
-  const saved = address();
-  history.replaceState(null, "", saved);
-  savingTimer = setTimeout(() => {
-    savingTimer = null;
-    if (address() !== saved) saveState();
-  }, 60);
+  const save = () => {
+    const changed = Object.entries(state).filter(([key, value]) => value !== DEFAULTS[key]);
+    history.replaceState(null, "", "#" + new URLSearchParams(changed));
+    recentSaves += 1;
+    setTimeout(() => (recentSaves -= 1), RECENT_MS);
+  };
+  clearTimeout(savingTimer);
+  if (recentSaves < MOST_RECENT_SAVES) save();
+  else savingTimer = setTimeout(save, PAUSE_MS);
 }
 
 function update(changes) {
