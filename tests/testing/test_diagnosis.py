@@ -4,7 +4,7 @@ import pytest
 import hwsim
 from hwsim.testing import diagnose
 from tests.support import random_matrix
-from tests.testing.planting import MISTAKES, Kernel, unswizzled
+from tests.testing.planting import MISTAKES, Kernel, changed, unswizzled
 
 pytestmark = pytest.mark.filterwarnings("ignore::hwsim.AssumedWarning")
 SAME_BITS = {"split-k": "promotion"}  # slices of equal length are promotion at that length
@@ -98,3 +98,16 @@ def test_all_chips_that_give_the_bits_are_named_and_mere_rounding_is_said_to_be_
 def test_a_constant_start_is_named_only_where_enough_outputs_show_it():
     assert "starts from 1.5" in str(diagnose(A, B, over(KS, c=np.float32(1.5))))
     assert diagnose(A[:1], B[:, :1], RIGHT[:1, :1] + 1).verdict == "unknown"
+
+
+def test_a_mistake_in_one_warpgroup_and_a_slice_of_the_output():
+    kernel = Kernel(3, types=("bf16",), swizzles=(0,))
+    kernel.m, kernel.a, kernel.victim = 128, random_matrix(7, (128, kernel.k), "bf16"), "a"
+    right, wrong = kernel.run(), kernel.run(changed(lbo=lambda d: d.sbo, sbo=lambda d: d.lbo))
+    found = diagnose(kernel.a, kernel.b, np.vstack([right[:64], wrong[64:]]))
+    assert (found.verdict, found.cause.code) == ("found", "strides-swapped")
+    assert "only in rows 64-127" in found.cause.description
+
+    wrong = kernel.run(lambda tile, row, k: tile.descriptor(row))
+    found = diagnose(kernel.a[:24], kernel.b[:, :8], wrong[:24, :8], tile=(128, kernel.n, kernel.k))
+    assert (found.verdict, found.cause.code) == ("found", "k-step")
