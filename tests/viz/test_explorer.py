@@ -122,7 +122,7 @@ def test_every_instruction_has_the_models_holders(page):
     assert {family for family, _, _ in listed} == {family.id for family in FAMILIES}
     for family, opcode, operands in listed:
         for name, places in operands if "-" in family else ():  # the others have no `Instruction`
-            layout = hwsim.instruction(opcode, family.partition("-")[2]).layout(name)
+            layout = hwsim.instruction(opcode.partition(" (")[0], family.split("-")[1]).layout(name)
             assert places == [[x.thread, x.register, x.bits[0], x.bits[-1]] for x in layout.locate(3, 1)]
 
 

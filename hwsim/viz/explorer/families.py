@@ -51,9 +51,12 @@ class Holding(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout) -> Holding:
-        index = layout.flat_index
-        slots = tuple((place.register, place.bits[0], place.bits[-1]) for place in layout.contents(0))
-        return cls(tuple(index[:, 0].tolist()), tuple((index[0] - index[0, 0]).tolist()), slots)
+        """Of several blocks, the first, whose values come first in the lanes that have any."""
+        in_block = layout.product_of_value == 0
+        index = layout.flat_index[:, in_block[0]]
+        starts = tuple(int(start) if held else None for start, held in zip(index[:, 0], in_block[:, 0], strict=True))
+        slots = tuple((place.register, place.bits[0], place.bits[-1]) for place in layout.contents(0)[: index.shape[1]])
+        return cls(starts, tuple((index[0] - index[0, 0]).tolist()), slots)
 
 
 class Entry(NamedTuple):
@@ -82,25 +85,32 @@ def _of_unit(arch: str, unit: str, label: str, **words: Any) -> Family:
     return Family(f"{unit}-{arch}", label, partial(_usual_entries, arch, unit), **words)
 
 
-def _usual_entries(arch: str, unit: str) -> Iterator[Entry]:
+def _in_wave64(arch: str, label: str) -> Family:
+    return Family(f"wmma-{arch}-w64", label, partial(_usual_entries, arch, "wmma", wave=64))
+
+
+def _usual_entries(arch: str, unit: str, wave: int | None = None) -> Iterator[Entry]:
     chip = gpu_of(arch)
     for form in gemm_forms(chip, unit):
         a, b, c, d = form.operand_types
         is_plain = a == b and c == d and a not in _LIKE_ANOTHER and not form.satfinite
-        if is_plain and form.n in _WIDTHS and getattr(form, "orders", ()) in ((), ("row", "col")):
+        if wave is not None and getattr(form, "wave", None) != wave:
+            continue
+        if is_plain and form.n in (4, *_WIDTHS) and getattr(form, "orders", ()) in ((), ("row", "col")):
             with contextlib.suppress(Unsupported):
                 yield _entry(Instruction(form, chip))
 
 
 def _entry(op: Instruction) -> Entry:
-    if op.sparse or op.layout("d").products > 1:
+    blocks = op.layout("d").products
+    if op.sparse or (blocks > 1 and op.unit != "mfma"):
         raise Unsupported("The explorer shows dense instructions with one product. Use `hwsim layout` for this one.")
     has_descriptors = op.unit == "wgmma"
     holdings = {name: Holding.of(op.layout(name)) for name in ("ad" if has_descriptors else "abd")}
     types, shape = (op.format("a").name, op.format("b").name, op.format("d").name), (op.m, op.n, op.k)
     majors = MAJORS if op.format("a").bits == 16 else MAJORS[:1]
     descriptors = _usual_descriptors(types, shape, majors) if has_descriptors else {}
-    return Entry(op.opcode, types, shape, holdings, descriptors)
+    return Entry(op.opcode + (f" (block 0 of {blocks})" if blocks > 1 else ""), types, shape, holdings, descriptors)
 
 
 def _usual_descriptors(
@@ -169,6 +179,12 @@ FAMILIES = (
     _of_unit("sm_90", "mma", "mma.sync"),
     _of_unit("sm_90", "wmma", "wmma"),
     _of_unit("sm_70", "wmma", "wmma (Volta)"),
+    _of_unit("gfx942", "mfma", "MFMA (CDNA3)"),
+    _of_unit("gfx90a", "mfma", "MFMA (CDNA1 and 2)"),
+    _of_unit("gfx1100", "wmma", "WMMA (RDNA3, wave32)"),
+    _in_wave64("gfx1100", "WMMA (RDNA3, wave64)"),
+    _of_unit("gfx1201", "wmma", "WMMA (RDNA4, wave32)"),
+    _in_wave64("gfx1201", "WMMA (RDNA4, wave64)"),
     Family("amx", "AMX (Intel)", _amx_entries, holder="tile row", slot="word"),
 )
 
@@ -176,6 +192,8 @@ FAMILIES = (
 def catalogue(first: Instruction) -> dict[str, Any]:
     """The page's data. A family has one instruction for each set of types and shape, and `first` takes precedence."""
     own = _of_unit(first.arch, first.unit, f"{first.unit} ({first.arch})")
+    if first.unit == "wmma" and first.layout("d").threads == 64:
+        own = _in_wave64(first.arch, own.label)
     families = {family.id: family for family in FAMILIES}
     families.setdefault(own.id, own)
     opening = _entry(first)
