@@ -58,8 +58,6 @@ def layout_tables() -> Iterator[tuple[str, str, Array, Array]]:
     with np.load(FOLDER / "layouts.npz") as tables:
         for name, theirs in tables.items():
             family = name.partition("_")[0]
-            if "_sp_" in name and name.endswith(("_A", "_B", "_E")):
-                continue
             if family == "sm120":
                 yield name, *_sm120_table(name, theirs)
             else:

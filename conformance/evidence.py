@@ -50,6 +50,7 @@ def generate() -> str:
             *_compared_amx(),
             *_compared_cvt(),
             *_documented(),
+            *_sparse_mma(),
             *_others(),
         ):
             claim(*found)
@@ -139,6 +140,14 @@ def _documented() -> Iterator[Claim]:
                 yield layout_behaviour(form, chip), Entry(Level.DOCUMENTED, _MANUAL)
             elif form.unit == "wmma" and chip.number > 70:
                 yield layout_behaviour(form, chip), Entry(Level.DOCUMENTED, _MACHINE_CODE)
+
+
+def _sparse_mma() -> Iterator[Claim]:
+    """An integer sum is exact in any order. How the others are added is not known."""
+    for op in (instruction(opcode, arch) for arch in CHIPS for opcode in opcodes(arch, "mma") if ".sp" in opcode):
+        yield op.behaviours.layouts, Entry(Level.DOCUMENTED, _MANUAL)
+        is_exact = op.format("d").name == "s32"
+        yield op.datapath.behaviour, Entry(Level.DOCUMENTED, _MANUAL) if is_exact else Entry(Level.ASSUMED, "no source")
 
 
 def _others() -> Iterator[Claim]:

@@ -12,7 +12,7 @@ import numpy as np
 from hwsim import evidence
 from hwsim.accumulate import Rule
 from hwsim.accumulate.engine import engine_for
-from hwsim.errors import InvalidInput, check_choice
+from hwsim.errors import IllegalInstruction, InvalidInput, check_choice, either
 from hwsim.isa import sparsity
 from hwsim.isa.arithmetic import Datapath
 from hwsim.isa.chips import DEFAULT_ARCH, Gpu, gpu_of
@@ -23,7 +23,7 @@ from hwsim.isa.scaling import read_scales, with_scales
 from hwsim.isa.vendors import instruction_set, parse
 from hwsim.layout import Layout, Place, registers
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray, as_bits_of, batch_shape, operand_dtypes
-from hwsim.numerics.formats import FORMATS, Format, TypeLike
+from hwsim.numerics.formats import FORMATS, FloatFormat, Format, TypeLike
 from hwsim.numerics.ptx_text import opcode_in
 from hwsim.numerics.scaled import ScaledFormat, scaled_format
 
@@ -137,7 +137,7 @@ class Instruction:
     @cached_property
     def evidence(self) -> evidence.Evidence:
         """How well the arithmetic, layouts and addressing are known."""
-        arithmetic = "" if self.sparse else self.datapath.behaviour or ""
+        arithmetic = self.datapath.behaviour or ""
         return evidence.Evidence(*(evidence.lookup(name).level for name in (arithmetic, *self.behaviours)))
 
     def format(self, operand: str) -> Format:
@@ -205,20 +205,20 @@ class Instruction:
         return self.execute(*tiles, addend, self.read_metadata(meta), engine).to_numpy()
 
     def compress(self, a: ArrayLike, *, dtype: TypeLike = None) -> tuple[Array, Array]:
-        """Split an (m, k) A with 2:4 sparsity (tf32: 1:2) into its stored half and metadata nibbles."""
+        """Split a sparse (m, k) A into its stored half and metadata nibbles."""
         if not self.sparse:
             raise InvalidInput(f"{self.opcode} is dense. Use its .sp form, which has twice the K.")
         dense = as_bits_of(a, "a", self.format("a"), dtype)
         if dense.shape != (self.m, self.k):
             raise InvalidInput(f"a has shape {dense.shape}. Pass the uncompressed A, of shape {(self.m, self.k)}.")
-        stored, nibbles = sparsity.compress(dense)
+        stored, nibbles = sparsity.compress(dense, self.k // self.layout("meta").shape[1])
         return stored.to_numpy(), nibbles
 
     def metadata_registers(self, meta: ArrayLike) -> Array:
-        """The uint32 `sp-meta` register of each thread, for these nibbles and either `sp-sel`."""
+        """The uint32 `sp-meta` register of each thread, for these nibbles and any selector."""
         nibbles = self.read_metadata(meta)
         assert nibbles is not None
-        return sparsity.metadata_registers(nibbles, self.format("a"))
+        return sparsity.metadata_registers(nibbles, self.layout("meta"))
 
     def read_tile(self, operand: str, array: ArrayLike, dtype: TypeLike = None) -> BitArray:
         """A user's array, checked against this operand's type and shape."""
@@ -255,28 +255,47 @@ class Instruction:
             return None
         if not self.sparse:
             raise InvalidInput(f"{self.opcode} is dense, and takes no metadata. Leave it out, or use the .sp form.")
-        format = self.datapath.a
         if meta is None:
             raise InvalidInput(f"{self.opcode} is sparse. Pass its metadata too, as op.compress(a) returns it.")
-        return sparsity.read_metadata(meta, format, selector)
+        return sparsity.read_metadata(meta, self.layout("meta"), selector)
+
+    def check_selector(self, selector: int) -> int:
+        """A user's sparsity selector, which says which threads' metadata counts."""
+        legal = sparsity.selectors(self.layout("meta")) if self.sparse else range(1)
+        if check_choice("sp_sel", selector, (0, 1, 2, 3)) not in legal:
+            raise IllegalInstruction(f"{self} cannot take sp_sel={selector}. Use {either(legal)}.")
+        return int(selector)
 
     def execute(self, a: BitArray, b: BitArray, c: BitArray, nibbles: Array | None, engine: str) -> BitArray:
         """The instruction itself, on checked tiles. Every other way to run it ends here."""
         a, b, c = self._set.as_read(self.form, a, b, c)
-        path, batch = self.datapath, batch_shape(a=a, b=b, c=c)
+        metadata = {} if nibbles is None else {"meta": BitArray(nibbles, FORMATS["u8"])}
+        path, batch = self.datapath, batch_shape(a=a, b=b, c=c, **metadata)
+        columns = None if nibbles is None else self._stored_columns(nibbles, a)
         if isinstance(path.a, ScaledFormat) and not isinstance(a.format, ScaledFormat):
             a, b = self.scaled("a", a, None), self.scaled("b", b, None)
         chosen = engine_for(path.rule, engine, math.prod(batch) * self.m * self.n * path.k)
-        columns = None if nibbles is None else sparsity.stored_columns(nibbles, a.format)
         path.warn_if_assumed()
         a, b, c = _stacked(a, batch), _stacked(b, batch), _stacked(c, batch)
         if columns is None:
             d = path.rule.apply(a, b, c, chosen)
         else:
-            d = BitArray.zeros(c.shape, path.d)
-            for i, tile in enumerate(d.codes):  # each row meets its own rows of B, so it is a product of its own
-                tile[:] = path.rule.apply(a[i, :, None], b[i, columns], c[i, :, None], chosen).codes[:, 0]
+            # Each row meets its own rows of B, so it is a product of its own.
+            columns = np.broadcast_to(columns, (*batch, *self.shape("a"))).reshape(a.shape)
+            met = b.codes[np.arange(len(columns))[:, None, None], columns].reshape(-1, path.k, self.n)
+            rows, starts = (x.with_codes(x.codes.reshape(-1, 1, x.shape[-1])) for x in (a, c))
+            d = path.rule.apply(rows, b.with_codes(met), starts, chosen)
         return d.with_codes(d.codes.reshape(*batch, self.m, self.n))
+
+    def _stored_columns(self, nibbles: Array, a: BitArray) -> Array:
+        format, per_chunk = self.format("a"), a.shape[-1] // nibbles.shape[-1]
+        if self.unit == "wgmma":
+            return sparsity.stored_columns(nibbles, format)
+        # Past a matrix's edge, kernels load zeros for both A and its metadata. Where those zeros stand cannot matter.
+        is_empty = ~np.any(a.codes.reshape(*a.shape[:-1], -1, per_chunk), axis=-1)
+        nibbles = np.where(is_empty & (nibbles == 0), np.uint8(sparsity.FIRST_TWO), nibbles)
+        ordered = self.form.sparse != "sp" or (isinstance(format, FloatFormat) and format.bits <= 8)
+        return sparsity.stored_columns(nibbles, format, pairs=per_chunk == 4, ordered=ordered)
 
     def __repr__(self) -> str:
         return f"hwsim.instruction({self.opcode!r}, arch={self.arch!r})"

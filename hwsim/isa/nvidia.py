@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hwsim.errors import InvalidInput, Unsupported, check_choice
+from hwsim.errors import InvalidInput, check_choice
 from hwsim.isa import legality, operands
 from hwsim.isa.arithmetic import Datapath, datapath_of
 from hwsim.isa.chips import Chip
@@ -62,8 +62,6 @@ class PtxSet(InstructionSet[Opcode]):
         return (form for form in dense_forms(self.chip, unit) if form.bit_op != "xor")
 
     def datapath(self, form: Opcode) -> Datapath:
-        if form.sparse and form.unit == "mma":
-            raise Unsupported(f"{form}: running mma.sp is not modelled. Use a dense form, or wgmma's .sp.")
         return datapath_of(form, self.chip)
 
     def layout(self, form: Opcode, operand: str) -> Layout:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from hwsim.errors import InvalidInput, Unsupported
 from hwsim.isa.chips import Chip
 from hwsim.isa.opcode import Opcode
+from hwsim.isa.sparsity import chunk_length
 from hwsim.layout import Layout, fragments
 from hwsim.numerics.formats import FORMATS
 
@@ -25,10 +26,10 @@ def _unnamed_layout(opcode: Opcode, chip: Chip, operand: str) -> Layout:
     types = dict(zip("abcd", opcode.operand_types, strict=True))
     if operand == "meta" and not opcode.sparse:
         raise InvalidInput(f"{opcode} is dense, so it has no metadata. Ask for 'a', 'b', 'c' or 'd'.")
-    if opcode.sparse and opcode.unit == "mma" and operand not in ("c", "d"):
-        raise Unsupported(f"The {operand!r} layout of mma.sp is not modelled. That of wgmma's .sp forms is.")
+    warps = 4 if opcode.unit == "wgmma" else 1
     if operand == "meta":
-        return fragments.sparse_metadata(FORMATS[types["a"]].bits)
+        bits = max(FORMATS[types["a"]].bits, opcode.least_bits)
+        return fragments.sparse_metadata(bits, opcode.k // chunk_length(bits), warps)
 
     bits = max(FORMATS[types[operand]].bits, opcode.least_bits)
     order = opcode.orders["ab".index(operand)] if opcode.orders and operand in ("a", "b") else "row"
@@ -37,7 +38,6 @@ def _unnamed_layout(opcode: Opcode, chip: Chip, operand: str) -> Layout:
     if opcode.shape == "m8n8k4" and types["a"] == "f16":
         return fragments.m8n8k4_fragment(operand, order, bits)
 
-    warps = 4 if opcode.unit == "wgmma" else 1
     if operand == "a":
         return fragments.a_fragment(opcode.m, opcode.k // (2 if opcode.sparse else 1), bits, warps)
     if operand != "b":

@@ -70,15 +70,19 @@ def byte_transfer(shape: str, count: int) -> Layout:
     return Layout((rows * count, 16), threads, (*values, Mode(count, row=rows)), 8)
 
 
-def sparse_metadata(element_bits: int) -> Layout:
-    """wgmma's `sp-meta`: which (row, chunk) each 4-bit field describes.
+@cache
+def sparse_metadata(element_bits: int, chunks: int, warps: int) -> Layout:
+    """The metadata of wgmma.sp and mma.sp: which (row, chunk) each 4-bit field describes.
 
-    For types wider than a byte, lanes q and q ^ 2 cover the same chunks, and `sp-sel` picks between them.
+    Four neighbouring lanes serve two rows, eight apart. Where one or two of them are enough, the others are copies,
+    and the sparsity selector picks between them.
     """
-    rows = Mode(8, row=1), Mode(4, row=16)
-    if element_bits == 8:
-        return Layout((64, 16), (Mode(2, row=8), Mode(2, col=8), *rows), (Mode(8, col=1),), 4)
-    return Layout((64, 8), (Mode(2, col=4), Mode(2), *rows), (Mode(4, col=1), Mode(2, row=8)), 4)
+    quad: tuple[Mode, ...]
+    if element_bits <= 8:  # a lane has eight chunks of one row
+        quad, values = (Mode(2, row=8), Mode(chunks // 8, col=8), Mode(16 // chunks)), [Mode(8, col=1)]
+    else:  # a lane has four chunks of each row
+        quad, values = (Mode(chunks // 4, col=4), Mode(16 // chunks)), [Mode(4, col=1), Mode(2, row=8)]
+    return Layout((16 * warps, chunks), (*quad, Mode(8, row=1), Mode(warps, row=16)), tuple(values), 4)
 
 
 def scale_threads(operand: str, thread_id: Array | int) -> Array:

@@ -230,7 +230,8 @@ def instructions(
 
 @cache
 def _runnable(arch: str, unit: str | None, sparse: bool) -> list[str]:
-    return [x for x in opcodes(arch, unit) if (x.startswith("wgmma.mma_async.sp") if sparse else ".sp" not in x)]
+    """Sparse forms are wgmma's unless mma's are asked for."""
+    return [x for x in opcodes(arch, unit or ("wgmma" if sparse else None)) if (".sp" in x) == sparse]
 
 
 @st.composite

@@ -17,11 +17,19 @@ _ROWS, _ROW_BYTES = 8, 16
 
 
 def mma(
-    op: Instruction | str, a: ArrayLike, b: ArrayLike, c: ArrayLike | None = None, *, engine: str = "auto"
+    op: Instruction | str,
+    a: ArrayLike,
+    b: ArrayLike,
+    c: ArrayLike | None = None,
+    *,
+    sp_meta: ArrayLike | None = None,
+    sp_sel: int = 0,
+    engine: str = "auto",
 ) -> Array:
     """`mma.sync`: the registers of D, from those of A, B and C (zeros by default). f64 registers are uint64.
 
     `op.to_registers` and `op.from_registers` convert from and to matrices. Leading axes count further warps.
+    `mma.sp` takes the compressed A, each lane's metadata register as `sp_meta`, and the selector `sp_sel`.
     """
     op = instruction(op)
     if op.ptx_form.unit != "mma":
@@ -29,7 +37,8 @@ def mma(
         raise InvalidInput(f"{op} is not an mma.sync. Run it with {other}.")
     left, right = op.read_registers("a", a), op.read_registers("b", b)
     addend = op.read_tile("c", 0) if c is None else op.read_registers("c", c)
-    return to_registers(op.execute(left, right, addend, None, engine), op.layout("d"))
+    nibbles = op.read_metadata(sp_meta, op.check_selector(sp_sel))
+    return to_registers(op.execute(left, right, addend, nibbles, engine), op.layout("d"))
 
 
 def ldmatrix(memory: Memory | ArrayLike, addresses: ArrayLike, count: int = 4, *, trans: bool = False) -> Array:

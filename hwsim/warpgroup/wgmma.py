@@ -55,7 +55,7 @@ class Wgmma:
         if not check_choice("scale_d", scale_d, (False, True)):
             c = BitArray.zeros(c.shape, c.format)
         a, b = (self._operand(*each) for each in zip("ab", sources, scales, transposes, strict=True))
-        return op.execute(a, b, c, op.read_metadata(sp_meta, check_selector(op, sp_sel)), engine)
+        return op.execute(a, b, c, op.read_metadata(sp_meta, op.check_selector(sp_sel)), engine)
 
     def _operand(self, name: str, source: Source, scale: int, transpose: bool | None) -> BitArray:
         if transpose is not None:
@@ -161,13 +161,6 @@ def negated(op: Instruction, name: str, matrix: BitArray, scale: int) -> BitArra
     if not isinstance(matrix.format, FloatFormat):
         raise IllegalInstruction(f"{op} cannot negate {matrix.format} operands. Leave scale_{name} out.")
     return matrix.with_codes(matrix.codes ^ matrix.format.sign_bit)
-
-
-def check_selector(op: Instruction, sp_sel: int) -> int:
-    selectors = (0, 1) if op.sparse and op.format("a").bits > 8 else (0,)
-    if check_choice("sp_sel", sp_sel, (0, 1, 2, 3)) not in selectors:
-        raise IllegalInstruction(f"{op} cannot take sp_sel={sp_sel}. Use {' or '.join(map(str, selectors))}.")
-    return int(sp_sel)
 
 
 def _rows_and_k(op: Instruction, name: str) -> tuple[int, int]:

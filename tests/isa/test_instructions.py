@@ -68,8 +68,8 @@ def test_a_sparse_form_never_sees_the_unselected_rows_of_b():
         ),
         (
             lambda: hwsim.instruction("mma.sp.sync.aligned.m16n8k32.row.col.f32.f16.f16.f32")(A, np.tile(B, (2, 1))),
-            Unsupported,
-            "mma.sp",
+            InvalidInput,
+            "metadata",
         ),
         (lambda: hwsim.instruction("wmma.load.a.sync.aligned.row.m16n16k16.f16"), InvalidInput, "wmma.mma"),
         (lambda: hwsim.instruction("mma" + ".row" * 10**6), InvalidInput, "limit"),

@@ -10,6 +10,7 @@ import numpy as np
 from hwsim import wmma
 from hwsim.isa import Instruction, instruction
 from hwsim.isa.legality import check_legal
+from hwsim.isa.sparsity import selected_nibbles
 from hwsim.layout import Layout, fragments
 from hwsim.layout.registers import from_registers, to_registers
 from hwsim.memory.order.stamps import CHUNK
@@ -66,11 +67,26 @@ def _by_warp(values: Array) -> Array:
     return values.reshape(-1, 32, values.shape[-1])
 
 
+class _Metadata:
+    """That of `mma.sp`. The registers of the lanes that are not selected may hold anything."""
+
+    def __init__(self, site: Site, op: Instruction, register: Operand, selector: Operand) -> None:
+        self.source, self._layout = site.data(register, 32), op.layout("meta")
+        self._selector = op.check_selector(site.literal(selector, 0, 3))
+
+    def nibbles(self, words: Array) -> Array:
+        """As [warp, row, chunk]."""
+        return selected_nibbles(words.reshape(-1, 32), self._layout, self._selector)
+
+
 @decodes("mma|wmma.mma ...")
 def _multiply(site: Site) -> Run:
     op, is_scaled = bound(site, 32), "block_scale" in site
-    given = site.operands("d a b c" + (" scale_a ids_a scale_b ids_b" if is_scaled else ""))
+    given = site.operands(
+        "d a b c" + (" e f" if op.sparse else "") + (" scale_a ids_a scale_b ids_b" if is_scaled else "")
+    )
     inputs = {name: fragment_sources(site, getattr(given, name), op.layout(name)) for name in "abc"}
+    metadata = _Metadata(site, op, given.e, given.f) if op.sparse else None
     scales = [
         BlockScales(site, op, x, getattr(given, f"scale_{x}"), getattr(given, f"ids_{x}")) for x in "ab" if is_scaled
     ]
@@ -80,13 +96,16 @@ def _multiply(site: Site) -> Run:
         a, b, c = (op.read_registers(name, _by_warp(wave.read_all(inputs[name], threads))) for name in "abc")
         if scales:
             a, b = scales[0].applied_to(a, wave, threads), scales[1].applied_to(b, wave, threads)
-        words = to_registers(op.execute(a, b, c, None, wave.setup.engine), op.layout("d"))
+        nibbles = metadata.nibbles(wave.read(metadata.source, threads)) if metadata else None
+        words = to_registers(op.execute(a, b, c, nibbles, wave.setup.engine), op.layout("d"))
         wave.write_all(results, threads, words.reshape(threads.count, -1))
 
     def spread(wave: CheckedWave, threads: Threads, masks: list[Array]) -> Array:
         """An undefined element spoils its row or column of D."""
         remaining = iter(masks)
         a, b, c = (spoilt_elements([next(remaining) for _ in inputs[name]], op.layout(name)) for name in "abc")
+        if metadata:
+            c |= metadata.nibbles(next(remaining)).any(axis=-1, keepdims=True)
         if scales:
             c |= scales[0].chosen(wave, threads, next(remaining)).any(axis=-1, keepdims=True)
             c |= scales[1].chosen(wave, threads, next(remaining)).any(axis=-2, keepdims=True)

@@ -25,7 +25,7 @@ from hwsim.ptx.machine.accumulators import Kept
 from hwsim.ptx.machine.threads import Threads
 from hwsim.ptx.syntax.tree import Operand
 from hwsim.warpgroup import Descriptor
-from hwsim.warpgroup.wgmma import Reading, check_selector, from_chunks, negated, reading
+from hwsim.warpgroup.wgmma import Reading, from_chunks, negated, reading
 
 _descriptor = lru_cache(maxsize=1024)(Descriptor.from_bits)
 
@@ -138,7 +138,7 @@ class _Multiply:
         self._a = _SharedOperand(site, op, "a", given.a, given.trans_a) if a_is_shared else None
         self._b, self._scale_d = _SharedOperand(site, op, "b", given.b, given.trans_b), site.control(given.scale_d, 1)
         self._metadata = site.control(given.sp_meta) if op.sparse else None
-        self._selector = check_selector(op, site.literal(given.sp_sel, 0, 3)) if op.sparse else 0
+        self._selector = op.check_selector(site.literal(given.sp_sel, 0, 3)) if op.sparse else 0
         self._scales = [site.literal(scale, -1, 1) if is_float else 1 for scale in (given.scale_a, given.scale_b)]
         if 0 in self._scales:
             raise InvalidInput("imm-scale-a and imm-scale-b must be 1 or -1")
@@ -174,8 +174,7 @@ class _Multiply:
         if self._metadata is None:
             return op.execute(a, b, c, None, engine).codes
         by_warpgroup = wave.read(self._metadata, threads).reshape(-1, 128)
-        nibbles = (op.read_metadata(words, self._selector) for words in by_warpgroup)
-        return np.stack([op.execute(a[i], b[i], c[i], each, engine).codes for i, each in enumerate(nibbles)])
+        return op.execute(a, b, c, op.read_metadata(by_warpgroup, self._selector), engine).codes
 
     def _read_accumulator(self, wave: CheckedWave, threads: Threads) -> BitArray:
         format, (to_matrix, _) = self._op.format("d"), _accumulator_maps(self._op.layout("d"))
