@@ -175,7 +175,10 @@ def _others() -> Iterator[Claim]:
         Entry(Level.DOCUMENTED, "warplens's notes on B200"): ["faults/tma-and-mbarrier"],
     }
     yield from ((name, entry) for entry, names in known.items() for name in names)
-    assumed = ["movement/tma/narrow-box", *(f"addressing/wgmma/{kind}" for kind in descriptors.KINDS[1:])]
+    assumed = [
+        *(f"movement/tma/{x}" for x in ("narrow-box", "interleave", "im2col-strides")),
+        *(f"addressing/wgmma/{kind}" for kind in descriptors.KINDS[1:]),
+    ]
     assumed += [f"lanewise/{x}" for x in ("cvt/open-nans", "fp8x4", "ftz-rounding-up", "oob-nan", "tanh.approx")]
     assumed += ["arithmetic/f64-nan"]
     for chip in CHIPS.values():

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from hwsim.errors import InvalidInput, Unsupported
 from hwsim.numerics.formats import FORMATS, TF32
-from hwsim.warpgroup.boxes import Tiling
+from hwsim.warpgroup.boxes import PACKINGS, SWIZZLE_ATOMS, Tiling
+from hwsim.warpgroup.im2col import CORNER_BITS, Corners
 
 MAP_BYTES, BYTES_READ = 128, 64
 
@@ -44,12 +45,14 @@ STRIDES = [(Field(3 + axis, 0, 32), Field(7, 4 * axis, 4)) for axis in range(4)]
 EXTENTS = [Field(8 + axis, 0, 32, 1) for axis in range(5)]
 ELEMENT_STRIDES = [Field(13, 3 * axis, 3, 1) for axis in range(5)]
 BOX = [Field(13, 24 + 8 * axis, 8, 1) for axis in range(5)]
+LOWER_CORNERS, UPPER_CORNERS, PIXELS = Field(14, 0, 16), Field(14, 16, 16), Field(15, 0, 10, 1)
+"""In im2col mode, in place of all of `BOX` but the first."""
 BOX_BYTES, ATOM_BYTES = Field(16, 0, 32), Field(18, 0, 32)
 
-_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32.ftz", "f64", "bf16", "b4", "b4.p64", "b6.p32")
+_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32.ftz", "f64", "bf16", *PACKINGS)
 _DRIVER_TYPES = (*_TYPES[:8], "f64", "bf16", "f32.ftz", "tf32", "tf32.ftz", *_TYPES[11:])
 _PTX_TYPES = (*_TYPES[:11], "tf32", "tf32.ftz", *_TYPES[11:])
-_SWIZZLES = (0, 32, 64, 128)
+_SWIZZLES, _INTERLEAVES = (0, 32, 64, 128), (0, 16, 32)
 
 
 def encode_tiled(
@@ -90,37 +93,84 @@ def encode_tiled(
     return encoded.to_bytes(MAP_BYTES, "little")
 
 
+def encode_im2col(
+    data_type: int,
+    address: int,
+    dims: Sequence[int],
+    strides: Sequence[int],
+    lower: Sequence[int],
+    upper: Sequence[int],
+    channels: int,
+    pixels: int,
+    element_strides: Sequence[int],
+    interleave: int = 0,
+    swizzle: int = 0,
+    l2_promotion: int = 0,
+    oob_fill: int = 0,
+) -> bytes:
+    """The same for `cuTensorMapEncodeIm2col`. Corners have W first."""
+    modes, ones, bits = (interleave, swizzle, l2_promotion, oob_fill), [1] * len(dims), CORNER_BITS[len(dims)]
+    encoded = int.from_bytes(
+        encode_tiled(data_type, address, dims, strides, [channels, *ones[1:]], ones, *modes), "little"
+    )
+    values = {IM2COL: 1, PIXELS: pixels, BOX_BYTES: BOX_BYTES.get(encoded) * pixels}
+    values.update(zip(ELEMENT_STRIDES, element_strides, strict=False))
+    for field, corner in ((LOWER_CORNERS, lower), (UPPER_CORNERS, upper)):
+        values[field] = sum(each % (1 << bits) << bits * axis for axis, each in enumerate(corner))
+    for field, value in values.items():
+        encoded = field.put(encoded, value)
+    return encoded.to_bytes(MAP_BYTES, "little")
+
+
 def encode(tiling: Tiling, address: int) -> bytes:
     name = tiling.format.name if tiling.format.name in _DRIVER_TYPES else f"u{tiling.format.bits}"
-    by_axis = tiling.extents, tiling.strides[:-1], tiling.box, tiling.element_strides
-    dims, strides, box, element_strides = (each[::-1] for each in by_axis)
-    modes = {"swizzle": _SWIZZLES.index(tiling.swizzle), "oob_fill": int(tiling.oob_fill == "nan")}
-    return encode_tiled(_DRIVER_TYPES.index(name), address, dims, strides, box, element_strides, **modes)
+    tensor = _DRIVER_TYPES.index(tiling.packing or name), address, tiling.extents[::-1], tiling.strides[::-1]
+    swizzle = _SWIZZLES.index(tiling.swizzle) + SWIZZLE_ATOMS.index(tiling.swizzle_atom)
+    modes = _INTERLEAVES.index(tiling.interleave), swizzle, 0, int(tiling.oob_fill == "nan")
+    if tiling.im2col:
+        (lower, upper), (pixels, channels) = tiling.im2col, tiling.box
+        return encode_im2col(*tensor, lower[::-1], upper[::-1], channels, pixels, tiling.element_strides[::-1], *modes)
+    return encode_tiled(*tensor, tiling.box[::-1], tiling.element_strides[::-1], *modes)
 
 
 @lru_cache(maxsize=256)
 def decode(after_address: bytes) -> Tiling:
     """From bytes 8 to 63. Slots past the rank may hold anything."""
     encoded = int.from_bytes(after_address, "little") << ADDRESS.bits
-    rank, type = RANK.get(encoded), TYPE.get(encoded)
-    if rank > len(EXTENTS) or type >= len(_TYPES):
-        raise InvalidInput(f"it has rank {rank} and element type {type}.")
-    unmodelled = {
-        "im2col": IM2COL.get(encoded),
-        "interleaving": INTERLEAVE.get(encoded),
-        "one of the newer swizzles": SWIZZLE_CHUNK.get(encoded) or SWIZZLE_96.get(encoded),
-        f"the type {_TYPES[type]}": type == _TYPES.index("f32.ftz") or _TYPES[type] in _TYPES[11:],
-    }
-    for feature, is_used in unmodelled.items():
-        if is_used:
-            raise Unsupported(f"the tensor map uses {feature}, which is not modelled.")
-    format = TF32 if IS_TF32.get(encoded) and _TYPES[type] == "f32" else FORMATS[_TYPES[type]]
-    strides = [format.bits // 8, *(high.get(encoded) << 36 | low.get(encoded) << 4 for low, high in STRIDES)]
+    rank, type, interleave = RANK.get(encoded), TYPE.get(encoded), INTERLEAVE.get(encoded)
+    if not (3 if IM2COL.get(encoded) else 1) <= rank <= 5 or type >= len(_TYPES) or interleave >= len(_INTERLEAVES):
+        raise InvalidInput(f"it has rank {rank}, element type {type} and interleave {interleave}.")
+    name = _TYPES[type]
+    if SWIZZLE_96.get(encoded) or name == "f32.ftz":
+        feature = "the 96-byte swizzle" if SWIZZLE_96.get(encoded) else "a type that flushes subnormals"
+        raise Unsupported(f"the tensor map uses {feature}, which is not modelled.")
     extents, box, steps = (
         tuple(field.get(encoded) for field in fields[:rank])[::-1] for fields in (EXTENTS, BOX, ELEMENT_STRIDES)
     )
-    fill = "nan" if NAN_FILL.get(encoded) else "zero"
-    return Tiling(format, extents, tuple(strides[:rank])[::-1], box, steps, _SWIZZLES[SWIZZLE.get(encoded)], fill)
+    corners = None
+    if IM2COL.get(encoded):
+        corners = Corners(*(_corner(field.get(encoded), rank) for field in (LOWER_CORNERS, UPPER_CORNERS)))
+        box = PIXELS.get(encoded), box[-1]
+    return Tiling(
+        TF32 if IS_TF32.get(encoded) and name == "f32" else FORMATS["u8" if name in PACKINGS else name],
+        extents,
+        tuple(high.get(encoded) << 36 | low.get(encoded) << 4 for low, high in STRIDES[: rank - 1])[::-1],
+        box,
+        steps,
+        _SWIZZLES[SWIZZLE.get(encoded)],
+        "nan" if NAN_FILL.get(encoded) else "zero",
+        SWIZZLE_ATOMS[SWIZZLE_CHUNK.get(encoded)],
+        _INTERLEAVES[interleave],
+        name if name in PACKINGS else None,
+        corners,
+    )
+
+
+def _corner(packed: int, rank: int) -> tuple[int, ...]:
+    """Signed, and outermost first."""
+    bits = CORNER_BITS[rank]
+    half = 1 << bits - 1
+    return tuple(((packed >> bits * axis) + half) % (1 << bits) - half for axis in range(rank - 2))[::-1]
 
 
 _BY_AXIS = {"global_dim": EXTENTS, "box_dim": BOX, "element_stride": ELEMENT_STRIDES}

@@ -77,13 +77,13 @@ class MBarrier:
         if not self.test_wait(parity):
             raise Hazard("deadlock", f"The wait for parity {parity} never ends: {self}. Check the counts and parity.")
 
-    def track_copy(self, place: str, chunks: Array) -> None:
+    def track_copy(self, place: str, chunks: Array, bytes: int) -> None:
         """A copy to these chunks belongs to the current phase.
 
         It needs no proxy fence after a load, since the program has the loaded values by then.
         """
         inspection = self.ordering.check(Kind(place, writes=True, queue="mbarrier"), chunks, CHUNK, self.agent)
-        self.update(None, 0, -CHUNK * chunks.size)
+        self.update(None, 0, -bytes)
         self.ordering.record(inspection)
 
     def update(self, clock: Array | None, arrivals: int = 0, tx: int = 0) -> None:

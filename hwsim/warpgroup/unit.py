@@ -22,8 +22,9 @@ from hwsim.isa import Instruction, instruction
 from hwsim.memory.findings import Findings
 from hwsim.memory.order.stamps import CHUNK
 from hwsim.memory.space import Memory, bytes_of
-from hwsim.numerics.arrays import Array, ArrayLike
-from hwsim.numerics.formats import TypeLike
+from hwsim.numerics.arrays import Array, ArrayLike, as_bits
+from hwsim.numerics.formats import FORMATS, TypeLike
+from hwsim.numerics.reductions import REDUCTIONS, check_bulk_reduction, combiner
 from hwsim.warpgroup.fragmented import FragmentedArray
 from hwsim.warpgroup.mbarrier import MBarrier
 from hwsim.warpgroup.shared import SharedMemory
@@ -131,25 +132,47 @@ class Warpgroup:
         """`mbarrier.init`, for `count` arrivals a phase. It takes up no shared memory here."""
         return MBarrier(self.smem.ordering, count, name, self._findings)
 
-    def tma_load(self, address: int, tensor_map: TensorMap, coordinates: Sequence[int], barrier: MBarrier) -> None:
-        """`cp.async.bulk.tensor`: the box that starts at `coordinates`, to `address`."""
+    def tma_load(
+        self,
+        address: int,
+        tensor_map: TensorMap,
+        coordinates: Sequence[int],
+        barrier: MBarrier,
+        *,
+        offsets: Sequence[int] | None = None,
+    ) -> None:
+        """`cp.async.bulk.tensor`: the box that starts at `coordinates`, to `address`. `offsets` are im2col's."""
         chunks = _tensor_map(tensor_map).shared_chunks(address, self.smem.size)
-        self._load("the TMA load", chunks, tensor_map.read(coordinates), barrier)
+        data = tensor_map.tiling.flipped(chunks, tensor_map.read(coordinates, offsets))
+        self._load("the TMA load", chunks, data, barrier, tensor_map.bytes)
 
-    def tma_store(self, tensor_map: TensorMap, coordinates: Sequence[int], address: int) -> None:
-        """`cp.async.bulk.tensor`: from `address` to the box that starts at `coordinates`, in a bulk group."""
+    def tma_store(
+        self, tensor_map: TensorMap, coordinates: Sequence[int], address: int, *, reduce: str | None = None
+    ) -> None:
+        """`cp.async.bulk.tensor`: from `address` to the box that starts at `coordinates`, in a bulk group.
+
+        With `reduce`, such as "add", it is `cp.reduce.async.bulk.tensor`.
+        """
         _tensor_map(tensor_map).check_store(coordinates)
-        tensor_map.write(coordinates, self._store("the TMA store", tensor_map.shared_chunks(address, self.smem.size)))
+        reduce = _reduction(reduce, tensor_map.format.name)
+        data = self._store("the TMA store", tensor_map.shared_chunks(address, self.smem.size))
+        tensor_map.write(coordinates, data, reduce)
 
     def bulk_load(self, address: int, array: ArrayLike, barrier: MBarrier) -> None:
         """`cp.async.bulk`: all of `array`, to `address`."""
         data = bytes_of(array, "array")
-        self._load("the bulk load", self._contiguous(address, data.size), data, barrier)
+        self._load("the bulk load", self._contiguous(address, data.size), data, barrier, data.size)
 
-    def bulk_store(self, array: ArrayLike, address: int) -> None:
-        """`cp.async.bulk`: from `address` to all of `array`, in a bulk group."""
+    def bulk_store(self, array: ArrayLike, address: int, *, reduce: str | None = None) -> None:
+        """`cp.async.bulk`: from `address` to all of `array`, in a bulk group. `reduce` is as for `tma_store`."""
         target = Memory.over(array, writable=True)
-        target.write(0, self._store("the bulk store", self._contiguous(address, target.size)))
+        format = as_bits(array, "array").format if reduce else FORMATS["u8"]
+        reduce = _reduction(reduce, format.name)
+        data = self._store("the bulk store", self._contiguous(address, target.size))
+        if reduce:
+            combine = combiner(reduce, format.name, flushes=format.name == "f32")
+            data = combine(*(each.view(format.code_dtype) for each in (target.bytes, data)))
+        target.write(0, data)
 
     def bulk_commit(self) -> None:
         """`cp.async.bulk.commit_group`."""
@@ -174,10 +197,10 @@ class Warpgroup:
         """`cp.async.wait_group`."""
         self._cp_async.wait(check_int("pending", pending, 0))
 
-    def _load(self, what: str, chunks: Array, data: Array, barrier: MBarrier) -> None:
+    def _load(self, what: str, chunks: Array, data: Array, barrier: MBarrier, bytes: int) -> None:
         if check_type("barrier", barrier, MBarrier, "wg.mbarrier()").ordering is not self.smem.ordering:
             raise InvalidInput("barrier belongs to another shared memory. Make it with this warpgroup's mbarrier().")
-        barrier.track_copy(f"{what} at {calling_place()}", chunks)
+        barrier.track_copy(f"{what} at {calling_place()}", chunks, bytes)
         self.smem.put(chunks, CHUNK, data)
 
     def _store(self, what: str, chunks: Array) -> Array:
@@ -190,6 +213,12 @@ class Warpgroup:
             raise Fault(f"A copy of {size} bytes at {address:#x} is misaligned. Make both multiples of {unit}.")
         self.smem.check_range("A copy", address, address + size)
         return np.arange(address, address + size, unit)
+
+
+def _reduction(name: str | None, type: str) -> str | None:
+    if name := check_choice("reduce", name, (None, *REDUCTIONS)):
+        check_bulk_reduction(name, type)
+    return name
 
 
 def _tensor_map(given: TensorMap) -> TensorMap:

@@ -186,6 +186,17 @@ def test_between_ctas(name):
     assert settled(body, grid=2) == expected
 
 
+@pytest.mark.parametrize(
+    ("release", "acquire", "expected"),
+    [("membar.gl;", "membar.gl;", None), ("membar.gl;", "", "note: race"), ("", "", "race")],
+)
+def test_the_last_cta_reads_what_the_others_wrote(release, acquire, expected):
+    body = f"{FIRST} @!q bra E; mad.wide.u32 u, c, 4, scratch; st.global.u32 [u], c; {release}"
+    body += f"atom.global.inc.u32 y, [scratch+8], 9; setp.eq.u32 p, y, 0; @p bra E; {acquire}"
+    body += "xor.b64 u, u, 4; ld.global.u32 x, [u]; E:"
+    assert settled(body, grid=2, outside=COMPILED) == expected
+
+
 STORE_ROWS = "setp.lt.u32 p, t, {}; @p mov.b32 x, d0;"
 HALF_OF_A = f"mad.lo.u32 y, t, 16, s; setp.lt.u32 p, t, 64; @p st.shared.v4.b32 [y], {{0,0,0,0}}; {DESCRIPTOR}"
 IN_A_WARPGROUP = {

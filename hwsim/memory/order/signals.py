@@ -44,6 +44,10 @@ class Signals:
                     self._at_last_fence[reach] = clocks.new_knowledge()
                 clocks.remember(threads, self._at_last_fence[reach], only)
 
+    def unacquired(self, reach: Scope) -> Array:
+        """For each thread, the row that an acquiring fence would now give it."""
+        return self._observed.get(reach, np.zeros_like(self.clocks.present.rows))
+
     def may_order(self, semantics: Semantics, reach: Scope) -> bool:
         """Whether such a signal could carry anything."""
         return semantics.scope >= reach and (semantics.releases or reach in self._at_last_fence)

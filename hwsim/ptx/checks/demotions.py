@@ -25,6 +25,10 @@ class Demotion(Enum):
         "it was done before a relaxed or .cta-scope signal that this thread has seen",
         "CUTLASS releases a stage to another CTA so. 4.5 billion hand-offs on a GB300 all held (meta-pytorch/ptxv)",
     )
+    LAST_CTA = (
+        "the writer had released it before it counted itself done, and only the reader's acquire is missing",
+        "NVIDIA's threadFenceReduction sample, where the last CTA to count itself reads what the others wrote",
+    )
     MIXED_SIZES = ("both are strong, though of different sizes", "PTX manual, 8.7.2: atomics stay atomic")
     CP_ASYNC_UNFENCED = (
         "no failure is known without a proxy fence after cp.async",

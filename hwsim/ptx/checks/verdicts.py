@@ -76,7 +76,7 @@ class Trial:
                 break
             excused, conflicts = _parted(conflicts, holds(conflicts))
             self._note(demotion, earlier, excused, is_ordered=False)
-            if needs_fence and demotion in (Demotion.LOCKSTEP, Demotion.WEAK_HAND_BACK):
+            if needs_fence and demotion in (Demotion.LOCKSTEP, Demotion.WEAK_HAND_BACK, Demotion.LAST_CTA):
                 doubts += self._judge_unfenced(earlier, excused)
         return doubts + self._convict(earlier, conflicts, is_ordered=False)
 
@@ -116,6 +116,8 @@ class Trial:
             excuses.append(
                 (Demotion.WEAK_HAND_BACK, lambda each: self._was_executed_before(each) & self._was_at_home(each))
             )
+        if not self.shadow.is_local and earlier.writes and not later.writes and self._only_counts():
+            excuses.append((Demotion.LAST_CTA, self._was_released_to_own_cta))
         if min(earlier.scope, later.scope) is Scope.GPU and not earlier.is_on_mbarrier and not later.is_on_mbarrier:
             excuses.append((Demotion.MIXED_SIZES, _always))
         return excuses
@@ -187,6 +189,18 @@ class Trial:
 
     def _was_executed_before(self, conflicts: Conflicts) -> Array:
         return np.asarray(self._knows(conflicts, View.EXECUTED) | self._knows_in_lockstep(conflicts, View.EXECUTED))
+
+    def _only_counts(self) -> bool:
+        """A lock or a flag is taken again and again, so a stale line of the cache is likely. A ticket is drawn once."""
+        setup = self.wave.setup
+        words = [set(step.opcode.split(".")) for step in setup.flow.polling_steps]
+        return setup.program.is_compiled and all("atom" in each and each & {"inc", "add"} for each in words)
+
+    def _was_released_to_own_cta(self, conflicts: Conflicts) -> Array:
+        axis = self.wave.axis
+        by_cta = self.agents.signals.unacquired(Scope.GPU).reshape(axis.ctas, -1).max(axis=1)
+        as_if_acquired = self.access._replace(rows=by_cta[self.access.threads // axis.pitch])
+        return self.agents.clocks.knows(as_if_acquired, conflicts.entry, conflicts.stamps, View.ORDERED, local=False)
 
     def _was_at_home(self, conflicts: Conflicts) -> Array:
         """Whether each earlier thread accessed its own CTA's shared memory. A store to another's can be overtaken."""

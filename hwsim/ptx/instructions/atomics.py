@@ -7,9 +7,10 @@ from functools import cache
 
 import numpy as np
 
+from hwsim.numerics import reductions
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import FloatFormat, Format
-from hwsim.numerics.lanewise.table import element_of, operation_of
+from hwsim.numerics.lanewise.table import element_of
 from hwsim.ptx.checks.agents import Use
 from hwsim.ptx.checks.observer import CheckedWave, Run
 from hwsim.ptx.checks.origins import Doubt
@@ -22,7 +23,7 @@ from hwsim.ptx.machine.atomics import Operation
 from hwsim.ptx.machine.regions import Located
 from hwsim.ptx.machine.threads import Threads
 
-REDUCTIONS = "and|or|xor|add|inc|dec|min|max"
+REDUCTIONS = "|".join(reductions.REDUCTIONS)
 TYPES = "b16|b32|b64|b128|u32|u64|s32|s64|f16|f16x2|bf16|bf16x2|f32|f64"
 _UFUNCS: dict[str, np.ufunc] = {"add": np.add, "min": np.minimum, "max": np.maximum}
 _UFUNCS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
@@ -99,25 +100,16 @@ def modify(
 @cache
 def reduction(name: str, type: str, *, flushes: bool = False) -> Operation:
     """For one element of a type that is not packed."""
-    title = f"{name}.ftz.{type}" if flushes else f"{name}.{type}"
-    if name == "exch":
-        return Operation(title, lambda old, b: b, lambda first, b: b)
-    if name == "cas":
-        return Operation(title, _compare_and_swap, lambda first, b, c: np.broadcast_to(first, b.shape))
-    if name == "inc":
-        return Operation(title, lambda old, b: np.where(old >= b, 0, old + 1), lambda first, b: first + _turn(b))
-    if name == "dec":
-        return Operation(title, _decrement, lambda first, b: first - _turn(b))
-    operation = operation_of(title)
-    return Operation(title, lambda old, b: operation(old, b)[0], _on_the_host(_UFUNCS[name], element_of(type)[0]))
-
-
-def _compare_and_swap(old: Array, expected: Array, new: Array) -> Array:
-    return np.where((old == expected).all(axis=1, keepdims=True), new, old)
-
-
-def _decrement(old: Array, limit: Array) -> Array:
-    return np.where((old == 0) | (old > limit), limit, old - 1)
+    guesses: dict[str, Callable[..., Array]] = {
+        "exch": lambda first, new: new,
+        "cas": lambda first, expected, new: np.broadcast_to(first, new.shape),
+        "inc": lambda first, limit: first + _turn(limit),
+        "dec": lambda first, limit: first - _turn(limit),
+    }
+    guess = guesses[name] if name in guesses else _on_the_host(_UFUNCS[name], element_of(type)[0])
+    return Operation(
+        f"{name}.ftz.{type}" if flushes else f"{name}.{type}", reductions.combiner(name, type, flushes=flushes), guess
+    )
 
 
 def _turn(operands: Array) -> Array:

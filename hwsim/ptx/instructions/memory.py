@@ -10,10 +10,11 @@ from hwsim.ptx.checks.observer import CheckedWave, Run
 from hwsim.ptx.checks.undefined import as_doubts
 from hwsim.ptx.instructions.accesses import L2_HINTS, SCOPES, fill_registers, note_poll, semantics_of
 from hwsim.ptx.instructions.table import decodes
-from hwsim.ptx.link.program import Effect, Step
+from hwsim.ptx.link.program import Effect, Register, Step
 from hwsim.ptx.link.site import SPACE_WORDS, Site
 from hwsim.ptx.machine.regions import Located
 from hwsim.ptx.machine.threads import Threads
+from hwsim.ptx.syntax.tree import Name
 
 _TYPES = "b8|b16|b32|b64|b128|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64"
 _HINTS = (
@@ -99,3 +100,31 @@ def _create_policy(site: Site) -> Run:
     """Cache policies change no value."""
     result, site.step.effects = site.result(site.operands("d [a] [b] [c]").d, 64), Effect.PURE
     return lambda wave, threads: wave.write(result, threads, 0)
+
+
+@decodes("st.bulk [weak] [shared::cta]")
+def _zero(site: Site) -> Run:
+    site.require("sm_100")
+    given, use = site.operands("address size value"), Use(site.step.place, True, step=site.step)
+    site.literal(given.value, 0, 0)
+    symbol = site.symbol(given.size) if isinstance(given.size, Name) else None
+    pointer, size = (
+        site.pointer(given.address),
+        site.control(given.size, symbol.bits if isinstance(symbol, Register) else 64),
+    )
+
+    def run(wave: CheckedWave, threads: Threads) -> None:
+        for bytes, some in threads.split_by(wave.read(size, threads)):
+            if bytes % 8 or bytes > wave.spaces.shared.end:
+                raise some.fault(f"it cannot zero {bytes} bytes. Use a multiple of 8 within shared memory.")
+            addresses = (wave.addresses(pointer, some)[:, None] + np.arange(0, bytes, 8)).ravel()
+            for at in (
+                wave.spaces.locate(pointer.space, addresses, 8, some, some.ids.repeat(bytes // 8)) if bytes else ()
+            ):
+                if at.region.space != "shared":
+                    raise some.fault(f"it can zero only shared memory, not {at.region.name}.")
+                zeros = np.zeros((at.ids.size, 8), np.uint8)
+                wave.checks.write(use, at, zeros)
+                wave.store(at, zeros)
+
+    return run

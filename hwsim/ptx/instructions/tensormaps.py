@@ -22,7 +22,7 @@ from hwsim.ptx.machine.regions import Located
 from hwsim.ptx.machine.threads import Threads
 from hwsim.ptx.syntax.tree import Address, Operand
 from hwsim.warpgroup import map_encoding
-from hwsim.warpgroup.boxes import Tiling
+from hwsim.warpgroup.boxes import GATHERED_ROWS, Tiling
 from hwsim.warpgroup.map_encoding import BYTES_READ, MAP_BYTES, REPLACEABLE, REPLACEABLE_BY_AXIS
 
 _ADDRESS_BYTES = 8
@@ -36,16 +36,28 @@ class Boxes(NamedTuple):
     tiling: Tiling
     addresses: Array
     corners: Array
+    pixel_offsets: Array | None
 
 
 class BoxOperand:
-    """`[map, {x, y}]`."""
+    """`[map, {x, y}]`, with an im2col load's offsets."""
 
-    def __init__(self, site: Site, operand: Operand) -> None:
+    def __init__(self, site: Site, operand: Operand, offsets: Operand | None = None) -> None:
         if not isinstance(operand, Address) or operand.coordinates is None:
             raise InvalidInput("it needs a tensor map with coordinates, as in [%rd1, {%r1, %r2}]")
         self._rank, self._pointer = int(site.choice("1d|2d|3d|4d|5d")[0]), site.pointer(operand, "")
-        self._coordinates = [site.control(each) for each in site.elements(operand.coordinates, self._rank)][::-1]
+        self._gathers, self._is_im2col = (
+            bool(site.choice("tile::gather4|tile::scatter4")),
+            bool(site.choice("im2col|im2col_no_offs")),
+        )
+        if self._gathers:
+            site.require("sm_100")
+            column, *rows = (site.control(each) for each in site.elements(operand.coordinates, 1 + GATHERED_ROWS))
+            self._coordinates = [*rows, column]
+        else:
+            self._coordinates = [site.control(each) for each in site.elements(operand.coordinates, self._rank)][::-1]
+        given = () if offsets is None else site.elements(offsets, self._rank - 2)
+        self._offsets = [site.control(each, 16) for each in given][::-1]
         queue, role = ("bulk", Role.BULK_READ) if "bulk_group" in site else ("mbarrier", Role.THREAD)
         self._use = Use(site.step.place, False, queue=queue, view=View.MAP_ACQUIRED, step=site.step, role=role)
 
@@ -61,7 +73,8 @@ class BoxOperand:
             is_alike = (maps[:, _ADDRESS_BYTES:] == maps[0, _ADDRESS_BYTES:]).all(axis=1)
             alike = threads.where(is_alike)
             corners = wave.read_all(self._coordinates, alike).view(np.int32).astype(np.int64)
-            yield Boxes(alike, self._decode(maps[0], alike), maps.view(np.int64)[is_alike, 0], corners)
+            offsets = wave.read_all(self._offsets, alike).astype(np.int64) if self._offsets else None
+            yield Boxes(alike, self._decode(maps[0], alike), maps.view(np.int64)[is_alike, 0], corners, offsets)
             threads, maps = threads - alike, maps[~is_alike]
 
     def track(self, wave: CheckedWave, threads: Threads, to: Receivers | None = None) -> None:
@@ -76,9 +89,13 @@ class BoxOperand:
             tiling = map_encoding.decode(encoded[_ADDRESS_BYTES:].tobytes())
         except InvalidInput as error:
             raise threads.fault(f"the bytes that it is given are no valid tensor map: {error}") from None
-        if len(tiling.box) != self._rank:
-            raise threads.fault(f"the tensor map has {len(tiling.box)} axes, not {self._rank}. Pass another.")
-        return tiling
+        if len(tiling.extents) != self._rank:
+            raise threads.fault(f"the tensor map has {len(tiling.extents)} axes, not {self._rank}. Pass another.")
+        if bool(tiling.im2col) != self._is_im2col:
+            raise threads.fault(
+                f"the tensor map is {'im2col' if tiling.im2col else 'tiled'}, but the copy is not. Pass another."
+            )
+        return tiling.gathering if self._gathers else tiling
 
 
 def _locate_maps(

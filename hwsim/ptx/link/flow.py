@@ -101,7 +101,11 @@ class Flow:
     @cached_property
     def polls(self) -> bool:
         """Whether a thread can act on what another signals through memory."""
-        return any(Effect.POLLS in step.effects and self.is_used(step) for step in self._steps)
+        return bool(self.polling_steps)
+
+    @cached_property
+    def polling_steps(self) -> list[Step]:
+        return [step for step in self._steps if Effect.POLLS in step.effects and self.is_used(step)]
 
     def is_used(self, step: Step) -> bool:
         """Whether, on some path, its result reaches anything but other registers: a guard, an address or memory."""
