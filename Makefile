@@ -32,6 +32,7 @@ peers: $(VENV)/.peers
 # Other compilers from PyPI. They are large, and JAX's CUDA plugin changes JAX, so they get an environment of their own.
 clients: build/clients/.installed
 	for example in examples/clients/*.py; do JAX_PLATFORMS=cpu build/clients/bin/python $$example || exit; done
+	for example in examples/clients/exec/*.py; do build/clients/bin/hwsim exec build/clients/bin/python $$example || exit; done
 
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks

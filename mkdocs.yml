@@ -12,7 +12,7 @@ nav:
   - index.md
   - tutorial.md
   - troubleshooting.md
-  - How to: [gpu-code.md, oracle.md, fuzzing.md, kernels.md, conformance.md, pictures.md]
+  - How to: [gpu-code.md, cuda-programs.md, oracle.md, fuzzing.md, kernels.md, conformance.md, pictures.md]
   - The model:
       - matmul.md
       - arithmetic.md

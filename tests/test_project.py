@@ -103,6 +103,11 @@ def test_an_install_runs_outside_the_checkout(source, tmp_path):
         tests = [sys.executable, "-m", "pytest", shutil.copy(REPOSITORY / "examples/test_my_kernel.py", tmp_path)]
         for command in (tests, [tmp_path / "site/bin/hwsim", "explore"]):
             subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+        if sys.platform == "linux" and shutil.which("cc"):
+            asking = "import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))"
+            command = [tmp_path / "site/bin/hwsim", "exec", sys.executable, "-c", asking]
+            environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
+            assert subprocess.check_output(command, cwd=tmp_path, env=environment) == b"0\n"
 
 
 @pytest.mark.parametrize(

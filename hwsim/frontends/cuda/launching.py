@@ -22,12 +22,12 @@ from hwsim.ptx.machine.residency import ctas_per_multiprocessor
 
 PORTABLE_CLUSTER, LARGEST_CLUSTER = 8, 16
 _MOST_THREADS, _BLOCK_LIMITS = 1024, (1024, 1024, 64)
-_STATUS_BY_WORD = {
-    "assert": Status.ASSERT,
-    "misaligned": Status.MISALIGNED_ADDRESS,
-    "trap": Status.LAUNCH_FAILED,
+_STATUS_BY_PHRASE = {
+    "an assertion failed": Status.ASSERT,
+    "the kernel traps": Status.LAUNCH_FAILED,
+    " misaligned": Status.MISALIGNED_ADDRESS,
 }
-"""For a fault whose message has the word. Any other is an illegal address."""
+"""For a fault whose message has the phrase. Any other is an illegal address."""
 
 
 class Configuration(NamedTuple):
@@ -63,9 +63,9 @@ def launch(session: Session, function: Function, configuration: Configuration, a
                     **configuration._asdict(), args=arguments, checks=options.checks, max_steps=options.max_steps
                 )
             events = _events_of(result, name)
-            session.client.print(getattr(result, "printed", ""))
+            session.client.print(result.printed)
         except HwsimError as error:
-            session.client.print(getattr(error, "printed", ""))
+            session.client.print(error.printed)
             session.sticky_error = _status_of(error)
             if isinstance(error, Hazard | Fault):
                 events = [Event("error", name, str(error), getattr(error, "code", "fault"))]
@@ -139,6 +139,6 @@ def _events_of(result: ptx.Launch, name: str) -> list[Event]:
 
 def _status_of(error: HwsimError) -> Status:
     if isinstance(error, Fault):
-        message = str(error).lower()
-        return next((status for word, status in _STATUS_BY_WORD.items() if word in message), Status.ILLEGAL_ADDRESS)
+        matches = (status for phrase, status in _STATUS_BY_PHRASE.items() if phrase in str(error))
+        return next(matches, Status.ILLEGAL_ADDRESS)
     return Status.LAUNCH_FAILED if isinstance(error, Hazard) else Status.NOT_SUPPORTED

@@ -57,6 +57,7 @@ def run(command: Sequence[str], options: Options, environment: Mapping[str, str]
             status = _run_program(command, _with_stand_ins(environment, libraries, address))
             if status < 0:
                 _kill_processes_of(address)
+                report.add(Event("warning", command[0], f"A signal ended it: {signal.strsignal(-status)}."))
         finally:
             server.terminate()
             server.join()
@@ -112,7 +113,8 @@ def _run_program(command: Sequence[str], environment: dict[str, str]) -> int:
     try:
         return program.wait()
     except _Interrupted as interrupted:
-        program.send_signal(interrupted.args[0])
+        if interrupted.args[0] != signal.SIGINT or not _is_in_foreground():  # or else it has had the Ctrl-C itself
+            program.send_signal(interrupted.args[0])
         with suppress(subprocess.TimeoutExpired, _Interrupted):
             program.wait(_SECONDS_TO_TIDY_UP)
         program.kill()
@@ -120,6 +122,14 @@ def _run_program(command: Sequence[str], environment: dict[str, str]) -> int:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+
+
+def _is_in_foreground() -> bool:
+    try:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
 
 
 def _kill_processes_of(address: str) -> None:

@@ -144,7 +144,9 @@ class Linker:
         """Only a kernel that asks where CUDA's own bytes are may use them."""
         program = self.program
         specials = [value for value in program.presets.values() if isinstance(value, str)]
-        if not any(name.startswith("%reserved") for name in specials):
+        # Halide declares no shared variable, and counts its dynamic shared memory from address 0.
+        has_variables = any(each.space == "shared" for each in program.variables)
+        if has_variables and not any(name.startswith("%reserved") for name in specials):
             program.shared_start = shared_start(self._chip)
         dynamic = [each for each in program.variables if each.space == "shared" and not each.size]
         align = max([16, *(variable.align for variable in dynamic)]) if dynamic else 1

@@ -1,0 +1,80 @@
+"""Programs that nvcc builds. The layouts of structs come from NVIDIA's headers, and the values from arithmetic."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hwsim.frontends.cuda.api.lookup import cause_and_cure
+from hwsim.frontends.cuda.images import choose_ptx
+from hwsim.frontends.cuda.status import CudaError, Refusal
+from hwsim.isa.chips import chip_of
+from hwsim.ptx import Device
+from tests.support import REPOSITORY
+
+
+def test_the_runtimes_calls(hwsim_exec, nvcc):
+    source = Path(__file__).with_name("runtime_program.cu")
+    out, err = hwsim_exec("--sms", 3, nvcc, "-arch=compute_90", "-run", source, "-o", "runtime", status=1)
+    assert out == "cudaErrorMisalignedAddress\ndevice 1\nhost\ndevice 0\n"
+    assert "error in store" in err
+    assert "runtime_program.cu:" in err
+    assert "7 launches, 2 errors" in err
+
+
+def test_the_example_and_the_cure_for_a_static_runtime(hwsim_exec, nvcc):
+    hwsim_exec(nvcc, "-c", REPOSITORY / "examples/reduction.cu")
+    out, err = hwsim_exec("sh", "-c", '"$0" reduction.o -o shared && ./shared', nvcc, status=1)
+    assert out == "With the barrier: 32640\nWithout it: unspecified launch failure\n"
+    assert "[race]" in err
+    assert "reduction.cu:11" in err
+
+    subprocess.run([nvcc, "reduction.o", "-o", "static"], cwd=hwsim_exec.folder, check=True)
+    _, err = hwsim_exec("sh", "-c", "./static; true", status=2)
+    assert err.count("static has CUDA's runtime linked statically") == 1
+    assert "nvcc -cudart shared" in err
+
+
+def test_a_closed_library_is_named():
+    assert "It calls cuBLAS" in cause_and_cure(Path("/lib/libcublasLt.so.13"), Path("/cache"))
+
+
+@pytest.fixture
+def compiled(nvcc, tmp_path):
+    """A fatbin or cubin. From PTX, since that is quick."""
+
+    def compile(*flags):
+        source = Path(__file__).with_name("driver_program.ptx")
+        subprocess.run([nvcc, source, "-o", tmp_path / "image", *flags], check=True)
+        return (tmp_path / "image").read_bytes()
+
+    return compile
+
+
+@pytest.mark.parametrize("mode", ["none", "speed", "size"])
+def test_a_fatbins_ptx_is_found_however_it_is_compressed(compiled, mode):
+    image = compiled("-fatbin", "-arch=sm_90", f"--compress-mode={mode}")
+    assert (len(image) < len(compiled("-fatbin", "-arch=sm_90", "--no-compress"))) == (mode != "none")
+    chosen = choose_ptx(image, chip_of("sm_90"))
+    assert (chosen.ptx.count(".entry"), chosen.caveat) == (3, "")
+    with pytest.raises(CudaError):
+        choose_ptx(image[:40], chip_of("sm_90"))
+
+
+def test_machine_code_alone_is_refused_with_the_cure(compiled):
+    with pytest.raises(Refusal, match="has machine code for sm_90a.*-gencode arch=compute_90a,code=compute_90a"):
+        choose_ptx(compiled("-fatbin", "-gencode=arch=compute_90a,code=sm_90a"), chip_of("sm_90"))
+    with pytest.raises(Refusal, match="is a cubin"):
+        choose_ptx(compiled("-cubin", "-arch=sm_90"), chip_of("sm_90"))
+
+
+def test_a_cubin_with_line_information_has_its_ptx(compiled):
+    for form in ("-cubin", "-fatbin"):
+        image = compiled(form, "-lineinfo", "-gencode=arch=compute_90,code=sm_90")
+        assert list(Device().load(choose_ptx(image, chip_of("sm_90")).ptx)) == ["add", "race", "spin"]
+
+
+def test_the_user_hears_if_a_gpu_would_run_other_code(compiled):
+    image = compiled("-fatbin", "-gencode=arch=compute_80,code=[compute_80,sm_90]")
+    assert "would run its machine code for sm_90" in choose_ptx(image, chip_of("sm_90")).caveat
+    assert choose_ptx(image, chip_of("sm_80")).caveat == ""
