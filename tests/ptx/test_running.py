@@ -37,6 +37,11 @@ LANE = T % 32
             T,
         ),
         ("and.b32 y, t, 1; C: .branchtargets A, B; brx.idx y, C; A: mov.b32 x, 4; B: add.u32 x, x, 1;", 5 - T % 2 * 4),
+        (
+            "and.b32 y, t, 1; setp.eq.u32 p, y, 0; @p shfl.sync.bfly.b32 x, t, 1, 31, -1;"
+            "@!p shfl.sync.bfly.b32 x, 9, 1, 31, -1;",
+            np.where(T % 2, T - 1, 9),
+        ),
         ("elect.sync x|p, -1; @p mov.b32 x, 9;", 9 * (LANE == 0)),
         ("mov.u32 x, %lanemask_le;", (2 << LANE) - 1),
         ("setp.lt.u32 p, t, 40; vote.sync.all.pred q, p, -1; selp.u32 x, 1, 0, q;", T < 32),
@@ -97,7 +102,7 @@ def test_all_that_is_unsupported_is_reported_at_once():
     lines = [
         "suq.width.b32 x, [u];",
         "multimem.st.b32 [u], x;",
-        "mov.u32 x, %gridid;",
+        "mov.u32 x, %pm0;",
         "cvt.rn.pzo.f16.f32 h, t;",
     ]
     with pytest.raises(hwsim.Unsupported) as caught:
@@ -170,6 +175,20 @@ def test_mangled_text_gives_only_hwsims_own_errors(pieces, random, junk):
     except hwsim.HwsimError as error:
         outcome = re.search(r"line \d+|target|entry", str(error))
     assert outcome
+
+
+def test_before_sm_70_a_vote_is_among_the_lanes_that_are_there():
+    text = HEAD.format("").replace("sm_90a", "sm_60") + "setp.lt.u32 p, t, 3; @p vote.ballot.b32 x, p;" + TAIL
+    hwsim.ptx.load(text).launch(block=8, args=[out := np.zeros(8, "u4")])
+    assert out.tolist() == [7] * 3 + [0] * 5
+    with pytest.raises(hwsim.IllegalInstruction, match="needs .sync"):
+        kernel("vote.ballot.b32 x, p;")
+
+
+def test_an_8_bit_fragment_may_start_16_bytes_into_a_row():
+    body = "st.shared.u32 [mine], t; st.shared.u32 [mine+128], t; bar.warp.sync -1;"
+    load = "wmma.load.a.sync.aligned.row.m16n16k16.shared.u8 {x, y}, [s+16], 16;"
+    assert run(body + load, 32).tolist() == ((T[:32] + 4) % 32).tolist()
 
 
 def test_a_wmma_offset_counts_when_its_base_is_zero():

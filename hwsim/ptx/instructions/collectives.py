@@ -8,6 +8,7 @@ from operator import or_
 
 import numpy as np
 
+from hwsim.errors import IllegalInstruction
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.grouping import distinct
 from hwsim.ptx.checks.observer import CheckedWave, Run
@@ -67,13 +68,16 @@ class _Lanes:
         return values if threads is self.threads else values[self.threads.read(threads.flags)]
 
 
-def _collective(site: Site, mask: Operand, exchange: Callable[[_Lanes], None]) -> Run:
+def _collective(site: Site, mask: Operand | None, exchange: Callable[[_Lanes], None]) -> Run:
     """Call it after the other operands are bound. By default, an undefined value spoils its whole warp's results."""
     step = site.step
     step.spread = lambda wave, threads, masks: [_ballot(threads, threads.where(masks[0] != 0)) != 0] * len(step.writes)
-    step.meeting = Meeting(
-        32, members=site.control(mask), run_across_lines=lambda wave, met: exchange(_Lanes(wave, met))
-    )
+    members = site.control(-1 if mask is None else mask)
+    if mask is None:  # the old forms wait for nobody
+        if site.target.number > 70:
+            raise IllegalInstruction("it needs .sync")
+        return lambda wave, threads: exchange(_Lanes(wave, {step: threads}))
+    step.meeting = Meeting(32, members=members, run_across_lines=lambda wave, met: exchange(_Lanes(wave, met)))
     return lambda wave, threads: exchange(_Lanes(wave, {step: threads}))
 
 
@@ -100,9 +104,9 @@ def _warp_barrier(site: Site) -> Run:
     return _collective(site, site.operands("mask").mask, exchange)
 
 
-@decodes("shfl sync up|down|bfly|idx b32")
+@decodes("shfl [sync] up|down|bfly|idx b32")
 def _shuffle(site: Site) -> Run:
-    given, mode = site.operands("d a b c mask"), site.choice("up|down|bfly|idx")
+    given, mode = site.operands("d a b c mask", mask="sync" in site), site.choice("up|down|bfly|idx")
     (result, in_range), value = site.result_pair(given.d, 32), site.data(given.a, 32)
     choosers = site.control(given.b), site.control(given.c)
 
@@ -142,9 +146,9 @@ def _fetched(threads: Threads, values: Array, lanes: Array) -> Array:
     return np.asarray(everywhere.take(32 * threads.warp + lanes))
 
 
-@decodes("vote sync all|any|uni pred", "vote sync ballot b32")
+@decodes("vote [sync] all|any|uni pred", "vote [sync] ballot b32")
 def _vote(site: Site) -> Run:
-    given, mode = site.operands("d a mask"), site.choice("all|any|uni|ballot")
+    given, mode = site.operands("d a mask", mask="sync" in site), site.choice("all|any|uni|ballot")
     site.result(given.d, 32 if mode == "ballot" else 1)
     site.data(given.a, 1)
 

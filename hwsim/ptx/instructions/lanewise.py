@@ -147,7 +147,8 @@ def _setp_with_complement(site: Site) -> Run:
 
 def _read_clock(site: Site) -> Run:
     """Time stands still while a wave polls in vain, so that it can be seen to be stuck."""
-    result = site.result(site.operands("d clock").d, bits_of_type(site.words[-1]))
+    given = site.operands("d clock")
+    result, shift = site.result(given.d, bits_of_type(site.words[-1])), 32 if given.clock.text.endswith("_hi") else 0
     story = f"{site.step.place} read a clock, and time is not modelled: it counts readings."
     origin = Origin(UNSPECIFIED, (site.step.place,), story, may_steer=True)
 
@@ -155,17 +156,17 @@ def _read_clock(site: Site) -> Run:
         setup, idling = wave.setup, wave.scheduler.idling
         if not (setup.clock and idling.is_quiet and idling.reads):
             setup.clock += _TICKS_PER_READING
-        wave.write(result, threads, setup.clock % (1 << result.bits))
+        wave.write(result, threads, (setup.clock >> shift) % (1 << result.bits))
         wave.checks.undefined.mark(result, threads, np.ones(threads.count, bool), origin)
 
     return run
 
 
 def _vector_move(site: Site) -> Run:
-    """Packing, unpacking, or with .v2 and .v4 a copy of each element."""
+    """Packing, unpacking, or with .v2 and wider a copy of each element."""
     given = site.operands("d a")
     targets, parts = site.elements(given.d), site.elements(given.a)
-    total = bits_of_type(site.words[-1]) * int(site.choice("v2|v4", "v1")[1])
+    total = bits_of_type(site.words[-1]) * int(site.choice("v2|v4|v8", "v1")[1])
     source_bits, result_bits = total // len(parts), total // len(targets)
     if not all(bits in (8, 16, 32, 64) for bits in (source_bits, result_bits)):
         raise Unsupported(f"moving {len(parts)} parts of {total} bits to {len(targets)} is not modelled")

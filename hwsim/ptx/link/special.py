@@ -120,6 +120,9 @@ SPECIAL_REGISTERS: dict[str, Special] = {
     "%is_explicit_cluster": lambda at: at.geometry.is_explicit_cluster,
     "%smid": lambda at: at.cta % at.geometry.sms,
     "%nsmid": lambda at: at.geometry.sms,
+    "%gridid": lambda at: 1,
+    "%current_graph_exec": lambda at: 0,
+    "%nwarpid": lambda at: 64,
     "%laneid": lambda at: at.thread % 32,
     "%warpid": lambda at: at.thread // 32,
     "%lanemask_eq": lambda at: at.lane_bit,
@@ -127,6 +130,7 @@ SPECIAL_REGISTERS: dict[str, Special] = {
     "%lanemask_le": lambda at: 2 * at.lane_bit - 1,
     "%lanemask_ge": lambda at: 2**32 - at.lane_bit,
     "%lanemask_gt": lambda at: 2**32 - 2 * at.lane_bit,
+    **{f"%envreg{number}": lambda at: 0 for number in range(32)},
     # Cooperative groups find the grid's barrier here. Without a cooperative launch it is 0, and they trap.
     "%envreg1": lambda at: at.grid_workspace >> 32,
     "%envreg2": lambda at: at.grid_workspace % 2**32,
@@ -136,5 +140,5 @@ SPECIAL_REGISTERS: dict[str, Special] = {
     **{f"%reserved_smem_offset_{name}": _in_own_shared_memory(offset) for name, offset in _RESERVED.items()},
 }
 
-CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
-UNMODELLED_REGISTERS = ("%clock", "%globaltimer", "%nwarpid", "%gridid", "%envreg", "%pm", "%current_graph")
+CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo", "%clock_hi", "%globaltimer_hi")
+UNMODELLED_REGISTERS = ("%clock", "%globaltimer", "%pm")

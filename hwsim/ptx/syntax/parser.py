@@ -158,6 +158,7 @@ class _Parser(Constants):
             with self.nested():
                 rest = self._separated(self._operand) if self.accept(",") else [None]
             self.expect("]")
+            self.accept(".unified")
             return Address(base, rest[-1])
         if self.next.text == "{":
             with self.nested():
