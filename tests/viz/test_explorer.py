@@ -116,14 +116,16 @@ def test_tensor_memory(page):
 
 def test_every_instruction_has_the_models_holders(page):
     script = """() => model.families.flatMap(family => family.instructions.map(op => [family.id, op.opcode,
-        Object.keys(op.holdings).map(name => [name, placesOf(op, {name, row: 3, col: 1}).map(
+        Object.keys(op.holdings).map(name => [name, placesOf(op,
+            {name, row: 3 % shapeOf(op, name)[0], col: 1 % shapeOf(op, name)[1]}).map(
             ({lane, value}) => [lane, ...holdingOf(op, name).slots[value]])])]))"""
     listed = page.evaluate(script)
     assert {family for family, _, _ in listed} == {family.id for family in FAMILIES}
     for family, opcode, operands in listed:
         for name, places in operands if "-" in family else ():  # the others have no `Instruction`
             layout = hwsim.instruction(opcode.partition(" (")[0], family.split("-")[1]).layout(name)
-            assert places == [[x.thread, x.register, x.bits[0], x.bits[-1]] for x in layout.locate(3, 1)]
+            held = layout.locate(3 % layout.shape[0], 1 % layout.shape[1])
+            assert places == [[x.thread, x.register, x.bits[0], x.bits[-1]] for x in held]
 
 
 def test_every_family_can_be_shown_in_every_lesson(page):
