@@ -47,7 +47,7 @@ class Capture:
         """The launch runs inside, and is saved however it ends."""
         variables = _variables(request)
         pieces, pointers = _reachable(request, variables)
-        if 2 * sum(piece.bytes.size for piece in pieces) + len(request.function.module.text) > MAX_BYTES:
+        if 2 * sum(piece.bytes.size for piece in pieces) + len(request.function.module.source.ptx) > MAX_BYTES:
             warn(LintWarning, f"The launch reaches over {MAX_BYTES >> 21} MB, and is not captured. Use smaller sizes.")
             yield
             return
@@ -101,14 +101,14 @@ def _job(
         if isinstance(holder, int):
             arguments[holder][offset : offset + 8] = bytes(8)
     return Job(
-        request.function.module.text,
+        request.function.module.source.ptx,
         arrays,
         [{"struct": argument.hex(), "fields": []} for argument in arguments],
         outputs,
         list(grid),
         list(block),
         shared,
-        about={"sms": request.device.sms},
+        about={"sms": request.device.sms, "fmad": request.function.module.source.fmad},
         cluster=list(cluster) if cluster else None,
         cooperative=cooperative,
         entry=request.function.symbol,

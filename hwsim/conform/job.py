@@ -120,7 +120,7 @@ class Job:
 
     def _launch_captured(self, entry: str, arrays: dict[str, Array], arch: str, options: dict[str, Any]) -> ptx.Launch:
         device = ptx.Device(arch, self.about.get("sms"))
-        module, addresses = device.load(self.source.encode()), {}
+        module, addresses = device.load(self.source.encode(), fmad=self.about.get("fmad", True), lazy=True), {}
         for name, array in arrays.items():
             if name in self.variables:
                 arrays[name], addresses[name] = module.symbol(name), module.address_of(name)

@@ -6,6 +6,7 @@ A fatbin is a header and then entries, each of which is PTX or a cubin for one a
 from __future__ import annotations
 
 import ctypes
+import re
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -30,6 +31,8 @@ class Entry(NamedTuple):
     flags: int
     stored: bytes
     size: int
+    header: bytes
+    """It ends with the options for ptxas."""
 
     def runs_on(self, chip: Chip) -> bool:
         if self.target.suffix == "a":
@@ -46,9 +49,10 @@ class Entry(NamedTuple):
 
 
 class Chosen(NamedTuple):
-    """`caveat` says so if a GPU would run other code than this."""
+    """`fmad` is ptxas's option of that name. `caveat` says so if a GPU would run other code than this."""
 
     ptx: str
+    fmad: bool = True
     caveat: str = ""
 
 
@@ -90,10 +94,10 @@ def _from_fatbin(entries: list[Entry], chip: Chip) -> Chosen:
     cure = f"Rebuild it with -gencode arch=compute_{arch},code=compute_{arch}, and without -rdc=true."
     for entry in usable:
         ptx = entry.contents().rstrip(b"\0").decode() if entry.kind == _PTX else _ptx_in_cubin(entry.contents())
-        if ptx and entry.target == usable[0].target:
-            return Chosen(ptx)
         if ptx:
-            return Chosen(ptx, f"A GPU would run its {usable[0]}, but there is only PTX for {entry.target}. {cure}")
+            caveat = f"A GPU would run its {usable[0]}, but there is only PTX for {entry.target}. {cure}"
+            fmad = not re.search(rb"fmad[ =]false", entry.header)
+            return Chosen(ptx, fmad, "" if entry.target == usable[0].target else caveat)
     has = " and ".join(dict.fromkeys(map(str, entries))) or "no code"
     raise Refusal(Status.NO_BINARY_FOR_GPU, f"The binary has no PTX that runs on {chip}: it has {has}. {cure}")
 
@@ -107,7 +111,8 @@ def _entries(fatbin: bytes) -> Iterator[Entry]:
         suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else ""
         start = offset + header
         if kind in (_PTX, _CUBIN):
-            yield Entry(kind, Target(arch, suffix), flags, fatbin[start : start + (compressed or padded)], size)
+            stored = fatbin[start : start + (compressed or padded)]
+            yield Entry(kind, Target(arch, suffix), flags, stored, size, fatbin[offset:start])
         offset = start + padded
 
 

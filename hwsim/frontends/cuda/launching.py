@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -72,7 +73,7 @@ def launch(session: Session, function: Function, configuration: Configuration, a
             else:
                 events = [Event("refusal", name, str(error))]
     for remark in (str(each.message) for each in caught if each.category is not HazardWarning):
-        session.report.add(Event("warning", name, remark, remark.split(": ", 1)[-1]))
+        session.report.add(Event("warning", name, remark, re.sub(r"\d+", "N", remark.split(": ", 1)[-1])))
     for event in events:
         session.report.add(event)
 

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 
 from hwsim import ptx
 from hwsim.errors import HwsimError, Unsupported
+from hwsim.frontends.cuda.images import Chosen
 from hwsim.frontends.cuda.report import readable_name
 from hwsim.frontends.cuda.status import Refusal, Status
 
@@ -38,20 +40,20 @@ class Attribute(IntEnum):
 
 
 class Module:
-    """`find_ptx` is called at most once."""
-
-    def __init__(self, device: ptx.Device, find_ptx: Callable[[], str]) -> None:
+    def __init__(self, device: ptx.Device, find_ptx: Callable[[], Chosen]) -> None:
         self._device, self._find_ptx = device, find_ptx
-        self.text = ""
         self._loaded: ptx.Module | None = None
         self.functions: dict[str, Function] = {}
         self.managed_variables: list[str] = []
 
+    @cached_property
+    def source(self) -> Chosen:
+        return self._find_ptx()
+
     def load(self) -> ptx.Module:
         if self._loaded is None:
-            self.text = self.text or self._find_ptx()
-            with _refusing():
-                self._loaded = self._device.load(self.text.encode())
+            with _refusing():  # lazily, since a program has paths that its tests never take
+                self._loaded = self._device.load(self.source.ptx.encode(), fmad=self.source.fmad, lazy=True)
         return self._loaded
 
     def function(self, symbol: str) -> Function:

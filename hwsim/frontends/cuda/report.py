@@ -16,7 +16,7 @@ _LONGEST_NAME = 100
 
 
 class Event(NamedTuple):
-    """`subject` is a kernel or a call, and `code` is a hazard's, or a warning's text without its place."""
+    """`subject` is a kernel or a call, and `code` is a hazard's, or a warning's text without its place and numbers."""
 
     kind: Kind
     subject: str

@@ -60,10 +60,10 @@ int main(int count, char **arguments) {
     CALL(1, cuMemcpyDtoH_v2, host, numbers, 4);
     return 7;
   } else if (!strcmp(story, "unmodelled")) {
-    const char *text = ".version 7.0\n.target sm_70\n.entry k() { nonsense.b32 %r0; }";
+    const char *text = ".version 7.0\n.target sm_70\n.entry k() { .reg .b32 %r; suq.width.b32 %r, [%r]; }";
     CALL(0, cuModuleLoadData, &module, text);
     CALL(0, cuModuleGetFunction, &kernel, module, "k");
-    int cuLaunchKernel(WORDS);
-    printf("%d\n", cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0) != 0);
+    CALL(0, cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0);
+    CALL(801, cuCtxSynchronize, 0);
   }
 }

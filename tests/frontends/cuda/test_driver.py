@@ -68,8 +68,9 @@ def test_mistakes_give_cudas_codes_and_leave_the_programs_own_status(hwsim_exec,
 
 def test_a_program_cannot_pass_by_ignoring_a_kernel_that_did_not_run(hwsim_exec, driver_program):
     out, err = hwsim_exec(driver_program, "unmodelled", status=2)
-    assert out == "1\n"
-    assert "nonsense.b32" in err
+    assert out == ""
+    assert "hwsim: cannot run k" in err
+    assert "suq.width.b32" in err
 
 
 def processes_in(folder):

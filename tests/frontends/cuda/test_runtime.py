@@ -74,6 +74,11 @@ def test_a_cubin_with_line_information_has_its_ptx(compiled):
         assert list(Device().load(choose_ptx(image, chip_of("sm_90")).ptx)) == ["add", "race", "spin"]
 
 
+def test_a_fatbin_says_whether_ptxas_may_fuse(compiled):
+    for flags, fmad in {(): True, ("-fmad=false",): False, ("-Xptxas", "--fmad=false"): False}.items():
+        assert choose_ptx(compiled("-fatbin", "-arch=compute_90", *flags), chip_of("sm_90")).fmad == fmad
+
+
 def test_the_user_hears_if_a_gpu_would_run_other_code(compiled):
     image = compiled("-fatbin", "-gencode=arch=compute_80,code=[compute_80,sm_90]")
     assert "would run its machine code for sm_90" in choose_ptx(image, chip_of("sm_90")).caveat

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hwsim.frontends.cuda.api.table import Needs, Unsigned, Word, entry
-from hwsim.frontends.cuda.images import choose_ptx, read_image
+from hwsim.frontends.cuda.images import Chosen, choose_ptx, read_image
 from hwsim.frontends.cuda.modules import Module
 from hwsim.frontends.cuda.report import Event
 from hwsim.frontends.cuda.session import Session
@@ -16,11 +16,11 @@ _LAZY_LOADING = 2
 
 
 def _new_module(session: Session, image: Callable[[], bytes]) -> Module:
-    def find_ptx() -> str:
-        ptx, caveat = choose_ptx(image(), session.chip)
-        if caveat:
-            session.report.add(Event("warning", "the program's code", caveat))
-        return ptx
+    def find_ptx() -> Chosen:
+        chosen = choose_ptx(image(), session.chip)
+        if chosen.caveat:
+            session.report.add(Event("warning", "the program's code", chosen.caveat))
+        return chosen
 
     return Module(session.device, find_ptx)
 
