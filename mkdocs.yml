@@ -12,7 +12,7 @@ nav:
   - index.md
   - tutorial.md
   - troubleshooting.md
-  - How to: [gpu-code.md, cuda-programs.md, oracle.md, fuzzing.md, kernels.md, conformance.md, pictures.md]
+  - How to: [gpu-code.md, cuda-programs.md, oracle.md, fuzzing.md, kernels.md, checks.md, conformance.md, pictures.md]
   - The model:
       - matmul.md
       - arithmetic.md
@@ -26,5 +26,5 @@ nav:
       - amd.md
       - amx.md
       - tileir.md
-  - Reference: [api.md, cli.md, opcodes.md, evidence.md, evidence-table.md, limits.md, benchmarks.md]
+  - Reference: [api.md, cli.md, opcodes.md, notes.md, evidence.md, evidence-table.md, limits.md, benchmarks.md]
   - contributing.md

@@ -19,7 +19,10 @@ import hwsim
 from hwsim import cli
 from hwsim.conform.status import status
 from hwsim.layout import Swizzle
+from hwsim.ptx.checks.demotions import Demotion
 from hwsim.ptx.instructions import supported
+from hwsim.ptx.instructions.manual import INSTRUCTIONS
+from hwsim.ptx.instructions.table import is_modelled
 from hwsim.ptx.link.special import SPECIAL_REGISTERS
 from hwsim.viz import Vnni
 from hwsim.warpgroup import Descriptor
@@ -50,7 +53,7 @@ _PACKAGES = (
 
 
 def files() -> dict[Path, str]:
-    pages = {"api": _api(), "cli": _commands(), "opcodes": _opcodes(), "evidence-table": _evidence()}
+    pages = {"api": _api(), "cli": _commands(), "opcodes": _opcodes(), "notes": _notes(), "evidence-table": _evidence()}
     texts = {DOCS / f"{name}.md": "\n\n".join([_GENERATED, *parts]) + "\n" for name, parts in pages.items()}
     return texts | {DOCS / "figures" / f"{name}.svg": picture.svg for name, picture in _figures().items()}
 
@@ -131,8 +134,20 @@ def _opcodes() -> Iterator[str]:
         "order. `a|b` is a choice, and brackets make one optional. `...` stands for any legal form: see "
         "[Instructions](instructions.md) and [Conversions](conversions.md)."
     )
+    rows = ["| The PTX 9.1 manual's group | Runs | Does not |", "| --- | --- | --- |"]
+    for group, names in INSTRUCTIONS.items():
+        runs, refused = ([f"`{name}`" for name in names if is_modelled(name) == wanted] for wanted in (True, False))
+        rows.append(f"| {group} | {' '.join(runs)} | {' '.join(refused)} |")
+    yield "\n".join(rows)
+    yield "[Limits](limits.md) has the few forms of these that do not run. The forms that do are:"
     yield "\n".join(["```text", *supported(), "```"])
     yield f"Special registers: {', '.join(f'`{name}`' for name in SPECIAL_REGISTERS)}."
+
+
+def _notes() -> Iterator[str]:
+    yield '# Notes\n\nWhat the PTX manual forbids, but only `checks="strict"` raises. See [Checks](checks.md).'
+    rows = (f"| {each.reason[0].upper()}{each.reason[1:]} | {each.source} |" for each in Demotion)
+    yield "\n".join(["| A finding is only a note if | Why, and who relies on it |", "| --- | --- |", *rows])
 
 
 def _evidence() -> Iterator[str]:

@@ -13,15 +13,11 @@ from hwsim.errors import IllegalInstruction, Unsupported
 from hwsim.numerics.lanewise.table import mnemonics, opcodes, operation_of
 from hwsim.ptx.checks.observer import Run
 from hwsim.ptx.instructions.lanewise import lanewise
+from hwsim.ptx.instructions.manual import INSTRUCTIONS
 from hwsim.ptx.link.site import Site
 
 Decoder = Callable[[Site], Run]
 PATTERNS: dict[str, Decoder] = {}
-
-_UNMODELLED = {
-    "textures and surfaces are": "tex tld4 txq istypep suld sust sured suq",
-    "this instruction is": "clusterlaunchcontrol multimem",
-}
 
 
 def decodes(*patterns: str) -> Callable[[Decoder], Decoder]:
@@ -40,6 +36,18 @@ def supported() -> list[str]:
     }
     lanewise = (f"{name} ... {'|'.join(each)}" for name, each in types.items() if each)
     return sorted([*(each for each in PATTERNS if not each.startswith("call.")), "call [uni]", *lanewise])
+
+
+def is_modelled(name: str) -> bool:
+    """Whether any form runs of an instruction that the manual has under this name."""
+    if name.partition(".")[0] in (*mnemonics(), "call"):
+        return True
+    for starts, *groups in map(str.split, PATTERNS):
+        for start in starts.split("|"):
+            rest = name.removeprefix(start).split(".")[1:]
+            if start.startswith(name) or (f"{name}.".startswith(f"{start}.") and not _fit(rest, groups)[0]):
+                return True
+    return False
 
 
 def decode(site: Site) -> Run:
@@ -64,11 +72,8 @@ def _decoder_of(opcode: str) -> Decoder:
         if stray:
             raise Unsupported(f"hwsim models no form of it with .{stray[0][:40]}")
         raise IllegalInstruction(f"it needs .{lacking[0].replace('|', ' or .')}")
-    for cause, names in _UNMODELLED.items():
-        if mnemonic in names.split():
-            raise Unsupported(f"{cause} not modelled")
-    if any(pattern.startswith(f"{mnemonic}.") for pattern in PATTERNS):
-        raise Unsupported("this form is not modelled")
+    if any(mnemonic == name.partition(".")[0] for names in INSTRUCTIONS.values() for name in names):
+        raise Unsupported("this instruction is not modelled")
     raise IllegalInstruction("there is no such instruction")
 
 

@@ -1,11 +1,13 @@
 """`python -m tests.ptx.mutants [KERNEL...]` prints the counts, and exits with 1 if a mutant is missed."""
 
+import gc
 import sys
 from collections import Counter
 
 from tests.ptx.mutants.study import MISSED, Study
 from tests.ptx.test_compiled import KERNELS
 
+gc.set_threshold(1_000_000)  # the twin makes millions of tuples
 totals = Counter()
 for name in sys.argv[1:] or KERNELS:
     counts = Counter()

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import cached_property
 
@@ -59,15 +59,42 @@ def twin_findings(trace):
 
 
 def _independent_parts(events):
-    """The twin's time grows as the square, so leave out what only reads, and part clusters that cannot signal."""
+    """The twin's time grows as the square, so leave out what only reads, and part clusters that cannot signal.
+
+    Of clusters that do the same to their shared memory, one will do.
+    """
     written = {event.place.start >> 32 for event in events if event.place and event.kind != "read"}
-    kept = [event for event in events if not event.place or event.place.start >> 32 in written]
+    kept = _without_repeats([event for event in events if not event.place or event.place.start >> 32 in written])
     if any(event.place and event.place.cta is None and event.sem != "weak" for event in kept):
         return [kept]
     parts = defaultdict(list)
     for event in kept:
         parts[event.thread.cluster].append(event)
-    return parts.values()
+    return {tuple(map(_in_its_cluster, part)): part for part in parts.values()}.values()
+
+
+def _in_its_cluster(event):
+    in_shared_memory = event.place and event.place.cta is not None
+    return event.kind, event.label, event.thread.tid, event.place.start if in_shared_memory else None
+
+
+def _without_repeats(events):
+    """Of all the 16 bytes that the same threads touch alike, between the same synchronisation, one will do."""
+    epochs, stories = Counter(), defaultdict(list)
+    for event in events:
+        if _is_plain(event):
+            touch = event.kind, event.thread, epochs[event.thread], event.label, event.place.start % 16
+            stories[event.place.granules()[0]].append(touch)
+        else:
+            epochs[event.thread] += 1
+            for granule in event.place.granules() if event.place else ():
+                stories[granule].append(granule)
+    samples = set({(granule[0], *story): granule for granule, story in stories.items()}.values())
+    return [event for event in events if not _is_plain(event) or event.place.granules()[0] in samples]
+
+
+def _is_plain(event):
+    return event.kind in ("read", "write") and event.sem == "weak" and event.place.size <= 16
 
 
 def _register_hazards(source, steps):
