@@ -1,19 +1,25 @@
-"""Generates hwsim/evidence.json by running every comparison. One differing bit stops it."""
+"""Generates hwsim/evidence.json by running every comparison.
+
+One differing bit in others' results stops it. One in hwsim's own recordings only marks the behaviour
+that it contradicts.
+"""
 
 from __future__ import annotations
 
 import json
 import warnings
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from conformance import amd, amx_vectors, blackwell_vectors, fp8_cards, mmasim_peer, vectors
 from hwsim import AssumedWarning, evidence
-from hwsim.conform import replay
+from hwsim.conform import differences, replay, x86_program
 from hwsim.conform.probes import descriptors
 from hwsim.conform.published import read_published
+from hwsim.conform.replaying import Result
 from hwsim.conform.status import recorded_entries
 from hwsim.evidence import Entry, Level
 from hwsim.isa import CHIPS, instruction, opcodes
@@ -59,12 +65,14 @@ def generate() -> str:
         best |= fp8_cards.added_to(best)
     for found in list(_shared_by_mma_and_wmma(best)):
         claim(*found)
-    if any(RECORDINGS.rglob("*.hwrec")):
-        results = list(replay(RECORDINGS))
-        _require_none(sum(result.mismatches for result in results), RECORDINGS)
-        best |= recorded_entries(results)
+    best |= recorded_entries(recorded(), best)
     rows = (f" {json.dumps(name)}: {json.dumps([e.level, e.source, e.cases])}" for name, e in sorted(best.items()))
     return "{\n" + ",\n".join(rows) + "\n}\n"
+
+
+@cache
+def recorded() -> list[Result]:
+    return list(replay(RECORDINGS))
 
 
 def _require_none(mismatches: int, what: object) -> None:
@@ -172,6 +180,7 @@ def _others() -> Iterator[Claim]:
             *(f"movement/{name}" for name in ("movmatrix", "shfl", "tma")),
             "kernels/compiled",
         ],
+        Entry(Level.DOCUMENTED, "Intel's manual"): [f"x86/{x.partition('.')[0]}" for x in x86_program.INSTRUCTIONS],
         Entry(Level.DOCUMENTED, "warplens's notes on B200"): ["faults/tma-and-mbarrier"],
     }
     yield from ((name, entry) for entry, names in known.items() for name in names)
@@ -180,7 +189,7 @@ def _others() -> Iterator[Claim]:
         *(f"addressing/wgmma/{kind}" for kind in descriptors.KINDS[1:]),
     ]
     assumed += [f"lanewise/{x}" for x in ("cvt/open-nans", "fp8x4", "ftz-rounding-up", "oob-nan", "tanh.approx")]
-    assumed += ["arithmetic/f64-nan"]
+    assumed += ["arithmetic/amx/nans", "arithmetic/f64-nan", "arithmetic/satfinite", "banks/merged-phases"]
     for chip in CHIPS.values():
         assumed += [datapath_of(form, chip).behaviour or "" for unit in UNITS for form in dense_forms(chip, unit)]
     for op in (instruction(opcode) for opcode in opcodes("sm_90", "wgmma") if "m64n8k" in opcode):
@@ -201,3 +210,5 @@ def _shared_by_mma_and_wmma(known: dict[str, Entry]) -> Iterator[Claim]:
 
 if __name__ == "__main__":
     evidence.TABLE_PATH.write_text(generate(), encoding="utf-8")
+    for result in (each for each in recorded() if each.is_new_difference):
+        print(f"Mend the model, or review this in {differences.PATH.name}: {result.name}: {result.note}")

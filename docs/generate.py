@@ -17,7 +17,7 @@ import typer
 
 import hwsim
 from hwsim import cli
-from hwsim.conform.status import status
+from hwsim.conform.status import status, totals
 from hwsim.layout import Swizzle
 from hwsim.ptx.checks.demotions import Demotion
 from hwsim.ptx.instructions import supported
@@ -155,6 +155,7 @@ def _evidence() -> Iterator[str]:
         "# Evidence by behaviour\n\nWhat `hwsim conform status` prints. [Evidence](evidence.md) explains the levels. "
         "A case is one compared result; where there is no count, `make evidence` compares none."
     )
+    yield f"Of {len(status())} behaviours: {', '.join(f'{n} {level}' for level, n in totals(status()).items())}."
     rows = (f"| `{name}` | {x.level} | {x.cases or ''} | {x.source} |" for name, x in status().items())
     yield "\n".join(["| Behaviour | Level | Cases | Device or source |", "| --- | --- | --- | --- |", *rows])
 

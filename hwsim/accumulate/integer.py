@@ -9,7 +9,8 @@ import numpy as np
 
 from hwsim.accumulate.rule import Engine, Rule
 from hwsim.accumulate.steps import Step, Trace, whole_term
-from hwsim.errors import AssumedWarning, InvalidInput, check_int, warn
+from hwsim.errors import InvalidInput, check_int
+from hwsim.evidence import assume
 from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.floats import to_float64, to_integers
 from hwsim.numerics.formats import B1, S32, Format, IntFormat
@@ -79,8 +80,8 @@ def _warn_if_order_matters(c: Array, products: Array, sizes: Array) -> None:
     """Nobody has measured whether hardware also clamps part-way through an instruction."""
     gains, losses = (sizes + products) // 2, (sizes - products) // 2
     if (((c + gains > S32.max) | (c - losses < S32.min)) & (gains > 0) & (losses > 0)).any():
-        warn(
-            AssumedWarning,
+        assume(
+            "arithmetic/satfinite",
             "A .satfinite sum with terms of both signs passes the s32 limit. "
             "The result assumes one clamp, at the end of each instruction.",
         )

@@ -14,7 +14,8 @@ import numpy as np
 
 from hwsim.accumulate.rule import Engine, Rule
 from hwsim.accumulate.steps import Step, Trace, whole_term
-from hwsim.errors import AssumedWarning, InvalidInput, check_int, warn
+from hwsim.errors import InvalidInput, check_int
+from hwsim.evidence import assume
 from hwsim.numerics import floats, ieee
 from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.formats import BF16, F16, F32, F64, Format
@@ -119,8 +120,9 @@ def _with_x86_nans(result: Array, nan: Array, *operands: Array) -> Array:
 
 def _noting_nans(codes: Array) -> BitArray:
     if np.isnan(codes.view(np.float32)).any():
-        warn(
-            AssumedWarning, "Which NaN AMX gives is assumed from x86's usual rules. Compare such results with np.isnan."
+        assume(
+            "arithmetic/amx/nans",
+            "Which NaN AMX gives is assumed from x86's usual rules. Compare such results with np.isnan.",
         )
     return BitArray(codes, F32)
 

@@ -3,7 +3,7 @@
 from hwsim.conform.devices import NoHardware, Simulator
 from hwsim.conform.fuzzing import fuzz
 from hwsim.conform.job import Job
-from hwsim.conform.probes import all_probes
+from hwsim.conform.probes import all_probes, by_value
 from hwsim.conform.recorder import first_hardware, present_hardware, record
 from hwsim.conform.recording import Recording
 from hwsim.conform.replaying import replay
@@ -14,6 +14,7 @@ __all__ = [
     "Recording",
     "Simulator",
     "all_probes",
+    "by_value",
     "first_hardware",
     "fuzz",
     "present_hardware",

@@ -15,10 +15,9 @@ import numpy as np
 from hwsim.conform.devices import Simulator
 from hwsim.conform.job import Job, Outcome, Pointer, clear_pointers
 from hwsim.conform.probes.writing import Built, Probe
-from hwsim.conform.recorder import make_folder
 from hwsim.conform.recording import MAX_BYTES, SUFFIX, Recording
+from hwsim.conform.stores import make_folder
 from hwsim.errors import Fault, HwsimError, InvalidInput, LintWarning, warn
-from hwsim.isa.chips import is_amx
 from hwsim.numerics.arrays import Array
 
 if TYPE_CHECKING:
@@ -89,7 +88,7 @@ def captured_probes(folder: Path, arch: str) -> list[Probe]:
     def built(path: Path) -> Built:
         return Built(Recording.read(path).job, None)
 
-    return [] if is_amx(arch) else [Probe(path.stem, partial(built, path)) for path in paths]
+    return [] if arch in ("amx", "x86") else [Probe(path.stem, partial(built, path)) for path in paths]
 
 
 def _job(

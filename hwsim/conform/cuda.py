@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from hwsim.conform.devices import NoHardware, Origin
-from hwsim.conform.job import MAP_BYTES, Job, Outcome, clear_pointers, mapped_view, set_pointers
+from hwsim.conform.job import MAP_BYTES, Job, Outcome, clear_pointers, set_pointers
+from hwsim.conform.map_encoder import encoder_call
 from hwsim.numerics.arrays import Array
-from hwsim.numerics.formats import format_of
 
-_DATA_TYPES = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "f64": "FLOAT64", "tf32": "TFLOAT32"}
-_DATA_TYPES |= {"f32_ftz": "FLOAT32_FTZ", "tf32_ftz": "TFLOAT32_FTZ"}
 _PORTABLE_CLUSTER = 8
+_LOG_BYTES = 1 << 14
+_MAP_ALIGNMENT = 64
+_ENCODERS_VERSION = 12000
 
 
 class DriverError(Exception):
@@ -50,10 +51,22 @@ class Gpu:
         )
 
     def run(self, job: Job) -> Outcome:
+        """The outcome's detail ends with whatever the driver's compiler had to say."""
+        logs = bytearray(_LOG_BYTES), bytearray(_LOG_BYTES)
         try:
-            module = self._call("cuModuleLoadData", job.source.encode() + b"\0")
+            outcome = self._run_loaded(job, self._load(job.source, *logs))
         except DriverError as error:
-            raise NoHardware(f"the driver cannot load this PTX: {error}") from None
+            outcome = Outcome({}, "refused", str(error))
+        said = (log.partition(b"\0")[0].decode(errors="replace").strip() for log in logs)
+        return outcome._replace(detail="\n".join(filter(None, [outcome.detail, *said])))
+
+    def _load(self, source: str, errors: bytearray, remarks: bytearray) -> Any:
+        settings: dict[str, Any] = {"ERROR_LOG_BUFFER": errors, "ERROR_LOG_BUFFER_SIZE_BYTES": len(errors)}
+        settings |= {"INFO_LOG_BUFFER": remarks, "INFO_LOG_BUFFER_SIZE_BYTES": len(remarks)}
+        options = [getattr(self._driver.CUjit_option, f"CU_JIT_{name}") for name in settings]
+        return self._call("cuModuleLoadDataEx", source.encode() + b"\0", len(options), options, [*settings.values()])
+
+    def _run_loaded(self, job: Job, module: Any) -> Outcome:
         arrays = {name: np.array(array, order="C") for name, array in job.arrays.items()}
         variables = self._variables(module, job.variables)
         allocated = {
@@ -136,28 +149,16 @@ class Gpu:
         return struct
 
     def _tensor_map(self, given: dict[str, Any], arrays: dict[str, Array], pointers: dict[str, Any]) -> Array:
-        driver, array = self._driver, mapped_view(given, arrays)
-        type = given.get("dtype") or format_of(array.dtype).name
-        swizzle, interleave = (f"{given[key]}B" if given.get(key) else "NONE" for key in ("swizzle", "interleave"))
-        fill = "NAN_REQUEST_ZERO_FMA" if given.get("oob_fill") == "nan" else "NONE"
-        encoded = self._call(
-            "cuTensorMapEncodeTiled",
-            getattr(
-                driver.CUtensorMapDataType,
-                f"CU_TENSOR_MAP_DATA_TYPE_{_DATA_TYPES.get(type, f'UINT{8 * array.itemsize}')}",
-            ),
-            array.ndim,
-            int(pointers[given["array"]]),
-            [driver.cuuint64_t(size) for size in array.shape[::-1]],
-            [driver.cuuint64_t(stride) for stride in array.strides[-2::-1] or (0,)],  # never a null pointer
-            [driver.cuuint32_t(size) for size in given["box"][::-1]],
-            [driver.cuuint32_t(step) for step in given.get("element_strides", [1] * array.ndim)[::-1]],
-            getattr(driver.CUtensorMapInterleave, f"CU_TENSOR_MAP_INTERLEAVE_{interleave}"),
-            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
-            getattr(driver.CUtensorMapFloatOOBfill, f"CU_TENSOR_MAP_FLOAT_OOB_FILL_{fill}"),
-        )
-        return np.frombuffer(ctypes.string_at(encoded.getPtr(), MAP_BYTES), np.uint8)
+        """`cuda-bindings` gives the encoder a misaligned output, so this calls the driver's function directly."""
+        name, arguments = encoder_call(given, arrays, int(pointers[given["array"]]))
+        room = np.zeros(MAP_BYTES + _MAP_ALIGNMENT, np.uint8)
+        encoded = room[-room.ctypes.data % _MAP_ALIGNMENT :][:MAP_BYTES]
+        if not (address := self._call("cuGetProcAddress", name.encode(), _ENCODERS_VERSION, 0)):
+            raise DriverError(f"{name}: this driver lacks it")
+        encode = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+        if status := encode(ctypes.c_void_p(encoded.ctypes.data), *arguments):
+            raise DriverError(f"{name}: {self._driver.CUresult(status).name}")
+        return encoded
 
     def _call(self, name: str, *arguments: Any) -> Any:
         status, *results = getattr(self._driver, name)(*arguments)

@@ -82,6 +82,8 @@ def _trial(opener: Callable[[], Device], seed: int, number: int) -> Trial:
     def fails(job: Job) -> bool:
         return compare(recorded(job), "numpy").mismatches > 0
 
+    if arch == "x86":
+        raise InvalidInput("x86's vector instructions are not fuzzed. Record them, or pass a GPU or amx.")
     if arch == "amx":
         job = amx.multiplying(str(rng.choice(amx.FIRST_GENERATION)), case_seed).job
     elif arch == "sm_90" and rng.random() < 0.25:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hwsim import ptx
-from hwsim.conform import amx_program
+from hwsim.conform import amx_program, x86_program
 from hwsim.errors import Fault, HwsimWarning, Unsupported
 from hwsim.isa.chips import DEFAULT_ARCH
 from hwsim.numerics.arrays import Array
@@ -63,7 +63,7 @@ def _word(array: Array, offset: int) -> Array:
 
 @dataclass(frozen=True)
 class Job:
-    """`source` is PTX, or for AMX a C program whose steps are in `args`.
+    """`source` is PTX, or for a CPU a C program whose instructions are in `args`.
 
     Arguments hold no addresses, so that they mean the same on every device:
 
@@ -139,6 +139,8 @@ class Job:
             warnings.simplefilter("ignore", HwsimWarning)  # settling an assumption is what a job is for
             if arch == "amx":
                 return Outcome(amx_program.simulate(self.args, self.arrays, engine))
+            if arch == "x86":
+                return Outcome(x86_program.simulate(self.args[0], self.arrays))
             try:
                 arrays, _ = self.launch(arch, engine=engine)
             except Fault as fault:

@@ -13,9 +13,7 @@ import datetime
 import hashlib
 import io
 import json
-import lzma
 import zipfile
-import zlib
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -23,6 +21,7 @@ from typing import Any
 import numpy as np
 
 import hwsim
+from hwsim.conform import zips
 from hwsim.conform.devices import Origin
 from hwsim.conform.job import Job, Outcome
 from hwsim.errors import InvalidInput
@@ -32,7 +31,7 @@ from hwsim.numerics.formats import format_of
 
 FORMAT = 3
 SUFFIX = ".hwrec"
-MAX_BYTES = 256 << 20
+MAX_BYTES = zips.MAX_BYTES
 _JOB_FIELDS = [each.name for each in fields(Job) if each.name not in ("source", "arrays")]
 
 
@@ -47,6 +46,10 @@ class Recording:
     date: str = field(default_factory=lambda: datetime.datetime.now(datetime.UTC).date().isoformat())
 
     def save(self, folder: Path) -> Path:
+        write_atomically(path := folder / f"{self.name}{SUFFIX}", self.encode())
+        return path
+
+    def encode(self) -> bytes:
         groups = {"inputs": self.job.arrays, "outputs": self.outcome.outputs}
         header = {
             "format": FORMAT,
@@ -67,16 +70,19 @@ class Recording:
         with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
             for name, data in {**members, "sha256": _digest(members)}.items():
                 archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_LZMA)
-        write_atomically(path := folder / f"{self.name}{SUFFIX}", buffer.getvalue())
-        return path
+        return buffer.getvalue()
 
     @classmethod
     def read(cls, path: Path) -> Recording:
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                    raise InvalidInput(f"it unpacks to over {MAX_BYTES >> 20} MB, which is the limit")
-                members = {name: archive.read(name) for name in archive.namelist()}
+        with zips.reading(path):
+            data = zips.bytes_of(path)
+        return cls.decode(data, path)
+
+    @classmethod
+    def decode(cls, data: bytes, place: object) -> Recording:
+        """`place` names the file in an error."""
+        with zips.reading(place):
+            members = zips.unpack(data)
             header = json.loads(members["header.json"])
             if header["format"] > FORMAT:
                 raise InvalidInput(
@@ -85,20 +91,6 @@ class Recording:
             if members.pop("sha256") != _digest(members):
                 raise InvalidInput("it has been altered, since its digest is wrong. Record it again")
             return cls._of(header, members)
-        except InvalidInput as error:
-            raise InvalidInput(f"Cannot read {path}: {str(error).rstrip('.')}.") from None
-        except (
-            OSError,
-            EOFError,
-            ValueError,
-            LookupError,
-            TypeError,
-            RuntimeError,
-            zipfile.BadZipFile,
-            lzma.LZMAError,
-            zlib.error,
-        ) as error:
-            raise InvalidInput(f"Cannot read {path}: it is truncated, altered or no recording ({error}).") from None
 
     @classmethod
     def _of(cls, header: dict[str, Any], members: dict[str, bytes]) -> Recording:

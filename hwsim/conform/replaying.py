@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from hwsim.conform import stores
+from hwsim.conform.differences import Difference, known_difference
 from hwsim.conform.failing import describe_case, dot_product
 from hwsim.conform.published import RESULT_NAME, read_published
 from hwsim.conform.recording import SUFFIX, Recording
-from hwsim.errors import Hazard, InvalidInput, Unsupported
+from hwsim.errors import Hazard, IllegalInstruction, InvalidInput, Unsupported
 from hwsim.numerics.arrays import codes_of
+
+_NOT_THE_CHIPS_DOING = re.compile(r"^cuModuleLoad|OUT_OF_MEMORY|COOPERATIVE_LAUNCH_TOO_LARGE")
+"""Refusals that come of an old driver, or of a device that is full."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """One probe. A case is one output element, or one fault. `origin` is "gpu", "amx", "published" or "simulator".
+    """One probe. A case is one output element, or one fault. `origin` is the device's kind, or "published".
 
-    `note` has the smallest failing case, or says why nothing was compared.
+    `note` has the smallest failing case, or says why nothing was compared. `known` is the review of a mismatch.
     """
 
     name: str
@@ -30,34 +36,48 @@ class Result:
     mismatches: int
     note: str = ""
     behaviours: list[str] = field(default_factory=list)
+    known: Difference | None = None
+    ran: bool = True
+
+    @property
+    def is_new_difference(self) -> bool:
+        return self.mismatches > 0 and not self.known
 
     @property
     def verdict(self) -> str:
-        return "DIFFERS" if self.mismatches else "same" if self.cases else "not modelled"
+        if self.mismatches:
+            return "known difference" if self.known else "DIFFERS"
+        return "same" if self.cases else "not modelled" if self.ran else "not run"
 
 
 def replay(*paths: str | os.PathLike[str], engine: str = "auto") -> Iterator[Result]:
-    """A result for each recording in these files and folders, and for each public result file."""
+    """A result for each recording in these files, archives and folders, and for each public result file."""
     for path in _files(map(Path, paths)):
-        yield _published(path, engine) if RESULT_NAME.fullmatch(path.name) else compare(Recording.read(path), engine)
+        if RESULT_NAME.fullmatch(path.name):
+            yield _published(path, engine)
+            continue
+        for recording in stores.recordings_in(path) if stores.is_zip(path) else [Recording.read(path)]:
+            yield compare(recording, engine)
 
 
 def compare(recording: Recording, engine: str = "auto") -> Result:
     job, theirs, origin = recording.job, recording.outcome, recording.origin
 
     def result(cases: int, mismatches: int, note: str = "") -> Result:
-        return Result(
-            recording.name, origin.kind, origin.device, cases, mismatches, note, job.about.get("behaviours", [])
-        )
+        known = known_difference(recording.name, origin.arch) if mismatches and origin.kind != "simulator" else None
+        behaviours = job.about.get("behaviours", [])
+        return Result(recording.name, origin.kind, origin.device, cases, mismatches, note, behaviours, known)
 
     ending = f"{theirs.ending} {theirs.detail}".strip()
+    if theirs.ending == "refused" and _NOT_THE_CHIPS_DOING.search(theirs.detail):
+        return replace(result(0, 0, ending), ran=False)
     if "undefined" in job.about:
         return result(0, 0, f"{job.about['undefined']} (the device: {ending})")
     try:
         ours = job.simulate(origin.arch, engine)
     except Unsupported as error:
         return result(0, 0, " ".join(str(error).split()))
-    except (Hazard, InvalidInput) as error:  # a probe that is meant to be undefined says so
+    except (Hazard, IllegalInstruction, InvalidInput) as error:  # a probe that is meant to be undefined says so
         return result(1, 1, f"The device: {ending}. The model: {error}")
     if ours.ending != theirs.ending:
         return result(1, 1, f"The device: {ending}. The model: {ours.ending} {ours.detail}")
@@ -87,15 +107,23 @@ def _published(path: Path, engine: str) -> Result:
     return Result(name, "published", path.name.split("_")[1], got.size, wrong.size, note, [behaviour])
 
 
+def _holds_results(path: Path) -> bool:
+    return stores.is_recording(path) or stores.is_archive(path) or bool(RESULT_NAME.fullmatch(path.name))
+
+
 def _files(paths: Iterable[Path]) -> list[Path]:
     found: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise InvalidInput(f"{path} does not exist. Pass a recording, or a folder that holds some.")
-        inside = (x for x in sorted(path.rglob("*")) if x.suffix == SUFFIX or RESULT_NAME.fullmatch(x.name))
-        files = [x for x in inside if not x.name.startswith("._")] if path.is_dir() else [path]  # macOS's side files
+        if path.is_dir():
+            files = [x for x in sorted(path.rglob("*")) if _holds_results(x)]
+        else:
+            files = stores.parts_of(path) if stores.is_zip(path) else [path]
         if not files:
-            raise InvalidInput(f"{path} holds no recordings. Pass a folder with *{SUFFIX} or d_GPU_fp32.txt files.")
+            raise InvalidInput(
+                f"{path} holds no recordings. Pass a folder with archives, *{SUFFIX} or d_GPU_fp32.txt files."
+            )
         found |= {file.resolve(): file for file in files}
     if not found:
         raise InvalidInput("No path is given. Pass a recording, or a folder that holds some.")

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwsim.errors import AssumedWarning, Fault, HwsimError, InvalidInput, check_choice, check_int, warn
+from hwsim.errors import Fault, HwsimError, InvalidInput, check_choice, check_int
+from hwsim.evidence import assume
 from hwsim.layout.lanes import lane_mask
 from hwsim.layout.swizzles import CuteSwizzle, Swizzle
 from hwsim.layout.threadmap import WARP_THREADS
@@ -176,8 +177,9 @@ def bank_conflicts(
     """
     report = analyse(addresses, check_choice("width", width, (1, 2, 4, 8, 16)), None, mask, pitch)
     if np.count_nonzero(report.phases) > 1 and any(_pairs_agree(report.addresses, flip) for flip in (1, 2)):
-        warn(
-            AssumedWarning, "This assumes that phases never merge. Some GPUs merge two when lanes pair up on addresses."
+        assume(
+            "banks/merged-phases",
+            "This assumes that phases never merge. Some GPUs merge two when lanes pair up on addresses.",
         )
     return report
 

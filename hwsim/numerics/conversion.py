@@ -33,6 +33,12 @@ from hwsim.numerics.formats import (
 
 ROUNDINGS = ("rn", "rna", "rz", "rm", "rp", "rs", "rni", "rzi", "rmi", "rpi")
 X86_BF16 = "vcvtneps2bf16"
+_X86 = {
+    X86_BF16: (F32, BF16, ("rn",)),
+    "vcvtps2ph": (F32, F16, ("rn", "rz", "rm", "rp")),
+    "vcvtph2ps": (F16, F32, ("rn",)),
+}
+"""Each of x86's conversions, with its source, its target and its roundings."""
 
 _IEEE = (F64, F32, BF16, F16)
 _CHUNK = 1 << 16  # elements whose temporaries stay in cache
@@ -67,7 +73,8 @@ def convert(
         satfinite: Clamp to the largest finite value, infinities included.
         relu: Turn negative results into +0.
         random_bits: For "rs": unsigned integers, whose low bits are added to the fraction bits that `to` lacks.
-        variant: "vcvtneps2bf16" (or "x86") for x86's f32 to bf16, which flushes subnormals and keeps NaN payloads.
+        variant: "x86" for that processor's conversion, or its name. "vcvtneps2bf16", from f32 to bf16, flushes
+            subnormals. It keeps NaN payloads, as "vcvtps2ph" and "vcvtph2ps" do between f32 and f16.
     """
     bits = as_bits(x, "x", dtype)
     conversion = Conversion.of(
@@ -94,8 +101,9 @@ class Conversion:
         cls, source: TypeLike, target: TypeLike, rounding: str = "rn", variant: str | None = None, **flags: Any
     ) -> Conversion:
         """From a user's arguments."""
-        if variant is not None and check_choice("variant", variant, (X86_BF16, "x86")):
-            variant = X86_BF16
+        if variant is not None and (variant := check_choice("variant", variant, (*_X86, "x86"))) == "x86":
+            types = format_of(source), format_of(target)
+            variant = next((name for name, form in _X86.items() if form[:2] == types), X86_BF16)
         if unknown := set(flags) - {"ftz", "sat", "satfinite", "relu"}:
             raise InvalidInput(f"A conversion has no option {unknown.pop()!r}. Use ftz, sat, satfinite or relu.")
         switches = {name: check_choice(name, value, (False, True)) for name, value in flags.items()}
@@ -139,8 +147,10 @@ class Conversion:
 
     def _problem(self) -> str | None:
         source, target = self.source, self.target
-        if self.variant and self != Conversion(F32, BF16, variant=X86_BF16):
-            return "that variant is f32 to bf16, with no options"
+        if self.variant:
+            start, end, roundings = _X86[self.variant]
+            if all(self != Conversion(start, end, rounding, variant=self.variant) for rounding in roundings):
+                return f"that variant is {start} to {end}, with no options{' but rounding' * (len(roundings) > 1)}"
         if target is B1:
             return "compare with 0 to get b1"
         if self.ftz and F32 not in (source, target):
@@ -183,7 +193,7 @@ class Conversion:
 
     def _define(self, codes: Array, noise: Array | None = None) -> Array:
         source, target = self.source, self.target
-        if self.variant:
+        if self.variant == X86_BF16:
             rounded = _nearest_even_bf16(floats.flush(codes, F32))
             return np.where(floats.is_nan(codes, F32), codes >> 16 | 0x40, rounded)
         if self.ftz and source is F32 and target is not F16:
@@ -228,7 +238,8 @@ class Conversion:
         moves_bits = self.source is target or (self.source, target) == (BF16, F32)
         if moves_bits and not (self.ftz or self.rounding.endswith("i")):  # so a NaN keeps its payload
             return np.where(number.nan, codes.astype(target.code_dtype) << (target.bits - self.source.bits), result)
-        if F64 in (self.source, target) and self.source in _IEEE and target in _IEEE and number.nan.any():
+        keeps_payload = self.variant or (F64 in (self.source, target) and self.source in _IEEE and target in _IEEE)
+        if keeps_payload and number.nan.any():
             if self.ftz and self.source is F32:  # flushing is a multiplication, which gives the GPU's NaN
                 codes = np.full_like(codes, F32.nan_code)
             return np.where(number.nan, _quieted(codes, float_format_of(self.source), target), result)

@@ -15,6 +15,7 @@ and is as long as the swizzle is wide, or 16 bytes without one. The two strides 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal, NoReturn
@@ -22,6 +23,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 
 from hwsim.errors import InvalidInput, LintWarning, Unsupported, check_choice, check_int, check_ints, warn
+from hwsim.evidence import is_assumed
 from hwsim.layout.swizzles import ATOM_LINES, CHUNK_BYTES, ROW_BYTES, Swizzle
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import B1, Format, TypeLike, format_of
@@ -119,24 +121,31 @@ class Descriptor:
 
     def assumption(self, rows: int, k: int, format: Format, major: Major) -> str | None:
         """What is unsettled on an H100 about reading this operand, if anything."""
+        doubts = self._doubts(rows, k, format, major)
+        return next((text for kind, text in doubts if is_assumed(f"addressing/wgmma/{kind}")), None)
+
+    def _doubts(self, rows: int, k: int, format: Format, major: Major) -> Iterator[tuple[str, str]]:
+        """Each with its name in the evidence table."""
         if format is B1:
-            return "the order of b1 elements within a byte"
+            yield "b1", "the order of b1 elements within a byte"
         if self.unassigned:
-            return "that unassigned descriptor bits are ignored"
+            yield "unassigned-bits", "that unassigned descriptor bits are ignored"
         if self.base_offset:
-            return "that the base offset works as measured on B200"
+            yield "base-offset", "that the base offset works as measured on B200"
         if not self.swizzle:
-            return None
+            return
         lines, length = (rows, k * format.bits // 8) if major == "K" else (k, rows * format.bits // 8)
         pattern = Swizzle(self.swizzle)
         if self.start % self.swizzle and self.start % self.swizzle + length > self.swizzle:
-            return "that an operand which crosses the end of a swizzled line carries on into the next line"
+            yield "mid-line", "that an operand which crosses the end of a swizzled line carries on into the next line"
         steps = zip(self.atom_steps(major), (lines > ATOM_LINES, length > self.swizzle), strict=True)
         if self.start % pattern.atom_bytes >= ROW_BYTES or any(
             used and step % pattern.atom_bytes for step, used in steps
         ):
-            return f"that atoms off a {pattern.atom_bytes}-byte boundary swizzle by absolute address, as on B200"
-        return None
+            yield (
+                "off-repeat",
+                f"that atoms off a {pattern.atom_bytes}-byte boundary swizzle by absolute address, as on B200",
+            )
 
     def stray_bits_complaint(self) -> str | None:
         if not self.unassigned:

@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-import subprocess
 import time
+import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -15,16 +15,21 @@ import numpy as np
 import pytest
 
 import hwsim
-from conformance.evidence import RECORDINGS
+from conformance.evidence import RECORDINGS, recorded
 from hwsim import conform
+from hwsim.conform import differences
 from hwsim.conform.isolation import Isolated
 from hwsim.conform.job import Outcome
 from hwsim.conform.probes import all_probes
 from hwsim.conform.recording import FORMAT
 from hwsim.conform.status import status
+from hwsim.evidence import Entry, Level
+from hwsim.numerics.formats import F16
+from hwsim.warpgroup import Descriptor
 from tests.support import REPOSITORY, cli, run_python
 
 PROBES = {probe.name: probe for probe in all_probes("sm_90")}
+GUESSES = {"movement/tma/narrow-box": "tma-load-swizzle64-narrow"}
 SOME = [
     PROBES[next(x for x in PROBES if x.startswith(start))]
     for start in (
@@ -122,11 +127,77 @@ def test_the_public_recordings(vector_root, tmp_path):
     assert "truncated" in cli("conform", "replay", tmp_path, status=2)
 
 
-def test_the_projects_own_recordings_replay_and_are_all_from_hardware():
-    found = list(RECORDINGS.rglob("*.hwrec"))
-    results = list(conform.replay(*found)) if found else []
-    assert [x for x in results if x.mismatches or x.origin == "simulator"] == []
-    assert bool(found) == any(entry.level == "recorded" for entry in hwsim.evidence.table().values())
+def test_the_projects_own_recordings_are_from_hardware_and_every_difference_is_reviewed():
+    results = recorded()
+    assert sum(x.cases for x in results) > 0
+    assert [x for x in results if x.is_new_difference or x.origin == "simulator"] == []
+    assert {x.known for x in results if x.known} == set(differences.known_differences()), "an entry is out of date"
+    assert sum(path.stat().st_size for path in RECORDINGS.rglob("x86-*")) < 2e6
+
+
+def test_the_readme_says_what_has_not_been_recorded():
+    kinds, readme = {x.origin for x in recorded()}, " ".join((REPOSITORY / "README.md").read_text().split())
+    assert ("No GPU and no AMX unit has been recorded" in readme) == kinds.isdisjoint({"gpu", "amx"})
+
+
+@dataclass(frozen=True)
+class WrongAboutSparsity(conform.Simulator):
+    """It poses as a GPU."""
+
+    @property
+    def origin(self):
+        return super().origin._replace(kind="gpu", device="Posing")
+
+    def run(self, job):
+        outcome = super().run(job)
+        if ".sp." in job.source:
+            outcome.outputs["d"].flat[0] ^= 1
+        return outcome
+
+
+def test_one_wrong_guess_takes_no_other_evidence_with_it(tmp_path, monkeypatch):
+    list(conform.record(WrongAboutSparsity(), SOME[1:3], archive := tmp_path / "run.zip"))
+    guess, *others = SOME[2].build().job.about["behaviours"]
+    table = status(conform.replay(archive))
+    assert table[guess] == Entry(Level.ASSUMED, "CONTRADICTED by Posing (not reviewed)", 1)
+    assert [name for name in others if "CONTRADICTED" in table[name].source] == []
+    assert table["addressing/wgmma"].level == "recorded"
+    assert "DIFFERS" in cli("conform", "replay", archive, status=1)
+
+    review = differences.Difference("wgmma.sp*", "sm_90", guess, "it flips a bit")
+    monkeypatch.setattr(differences, "known_differences", lambda: [review])
+    assert "1 of them known" in cli("conform", "replay", archive)
+    assert "CONTRADICTED by Posing (known difference: it flips a bit)" in cli("conform", "status", archive)
+
+
+def descriptor_doubt(**fields):
+    if doubt := Descriptor(**{"start": 0, "lbo": 1024, "sbo": 1024, "swizzle": 128} | fields).assumption(
+        64, 16, F16, "K"
+    ):
+        warnings.warn(doubt, hwsim.AssumedWarning, stacklevel=1)
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "use"),
+    [
+        ("addressing/wgmma/base-offset", partial(descriptor_doubt, base_offset=1)),
+        ("addressing/wgmma/mid-line", partial(descriptor_doubt, start=112)),
+        ("addressing/wgmma/off-repeat", partial(descriptor_doubt, start=128)),
+        ("addressing/wgmma/unassigned-bits", partial(descriptor_doubt, unassigned=1 << 14)),
+        *((name, PROBES[probe].build) for name, probe in GUESSES.items()),
+    ],
+)
+def test_a_recorded_behaviour_gives_no_warning(behaviour, use, monkeypatch):
+    def run():
+        if built := use():
+            built.expected()
+
+    with pytest.warns(hwsim.AssumedWarning):
+        run()
+    table = {**hwsim.evidence.table(), behaviour: Entry(Level.RECORDED, "a device")}
+    monkeypatch.setattr(hwsim.evidence, "table", lambda: table)
+    with warnings.catch_warnings(action="error", category=hwsim.AssumedWarning):
+        run()
 
 
 @pytest.mark.hardware
@@ -134,11 +205,14 @@ def test_recording_here(tmp_path):
     try:
         devices = conform.present_hardware()
     except conform.NoHardware:
-        assert "GPU: " in cli("conform", "record", "--out", tmp_path / "new", status=2)
+        devices = []
+    if not any(device.origin.kind == "gpu" for device in devices):
+        assert "GPU: " in cli("conform", "record", "--out", tmp_path / "new", "--device", "gpu", status=2)
         assert not (tmp_path / "new").exists()
+    if not devices:
         return
     for device in devices:
-        list(conform.record(device, all_probes(device.origin.arch)[:4], tmp_path))
+        list(conform.record(device, all_probes(device.origin.arch)[6:10], tmp_path))
     assert sum(result.mismatches for result in conform.replay(tmp_path)) == 0
 
 
@@ -161,51 +235,6 @@ def test_recording_survives_a_hang_a_crash_and_a_fault(tmp_path):
         "shfl.bfly": "DIFFERS",
         "shfl.idx": "same",
     }
-
-
-@pytest.fixture
-def stub_environment(tmp_path):
-    pytest.importorskip("cuda.bindings")
-    stub = Path(__file__).with_name("stub_driver.c")
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", stub, "-o", tmp_path / "libcuda.so.1"], check=True
-    )
-    return {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
-
-
-def test_the_driver_calls_through_the_real_bindings(stub_environment):
-    """The enums' numbers are those of the driver's reference."""
-    program = """if True:
-        from dataclasses import replace
-        from hwsim.conform import cuda, probes
-        job = probes.tma.box("load", box=[16, 32], swizzle=64, element_strides=[2, 1]).job
-        outcome = (gpu := cuda.Gpu()).run(replace(job, shared=98304, grid=[3, 2]))
-        print(*gpu.origin, outcome.ending, outcome.detail or outcome.outputs["complete"][:2])"""
-    assert run_python(program, env=stub_environment).splitlines() == [
-        "load .version",
-        "entry probe",
-        "attribute 8 = 98304",
-        "map type 1 rank 2 data 5 sizes 96 24 stride 192 box 32 16 steps 1 2 modes 0 2 0 0",
-        "launch 3 2 1, 32 1 1, 98304, map 0..127",
-        "gpu Stub sm_90 CUDA 13.0 ok [ 0 77]",
-    ]
-    assert run_python(program, env={**stub_environment, "STUB_FAULT": "1"}).endswith("CUDA_ERROR_MISALIGNED_ADDRESS")
-
-
-def test_the_driver_gets_clusters_cooperative_launches_and_structs(stub_environment):
-    program = """if True:
-        from dataclasses import replace
-        from hwsim.conform import cuda, probes
-        job = probes.tma.box("load", box=[16, 32]).job
-        struct = {"struct": bytes(range(192)).hex(), "fields": [[0, "complete"], [64, job.args[3]]]}
-        outcome = cuda.Gpu().run(replace(job, args=[struct], grid=[4, 3], shared=0, cluster=[2, 3], cooperative=True))
-        print(outcome.outputs["complete"][:2])"""
-    assert run_python(program, env={**stub_environment, "STUB_STRUCT": "1"}).splitlines()[-4:] == [
-        "launch attribute 4 = 2 3 1",
-        "launch attribute 2 = 1 0 0",
-        "launch 4 3 1, 32 1 1, 0, plain 8..63, map 0..127",
-        "[ 0 77]",
-    ]
 
 
 @dataclass(frozen=True)

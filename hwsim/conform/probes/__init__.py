@@ -2,21 +2,41 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
-from hwsim.conform.probes import amx, compiled, descriptors, lanewise, movement, multiplies, questions, tma
+from hwsim.conform.probes import amx, compiled, descriptors, lanewise, movement, multiplies, questions, tma, x86
 from hwsim.conform.probes.writing import Probe
 from hwsim.isa.chips import chip_of, is_amx
 
-__all__ = ["Probe", "all_probes"]
+__all__ = ["Probe", "all_probes", "by_value"]
 
 
 def all_probes(arch: str, kernels: Path = compiled.FOLDER) -> list[Probe]:
     """All that the chip can run. Those that may fault or hang come last. `kernels` is skipped if it is absent."""
     if is_amx(arch):
         return list(amx.probes())
+    if arch == "x86":
+        return list(x86.probes())
     chip = chip_of(arch)
     found = [*multiplies.probes(chip), *movement.probes(chip), *lanewise.probes(chip), *compiled.probes(chip, kernels)]
     if chip.number == 90:
         found += [*descriptors.probes(), *tma.probes(), *questions.probes()]
     return found
+
+
+def by_value(probes: Iterable[Probe]) -> list[Probe]:
+    """Open questions first, then the rest. Within both, the kinds take turns, so one of each comes early.
+
+    A probe's kind is the first word of its name.
+    """
+    seen: Counter[tuple[bool, str]] = Counter()
+
+    def turn(probe: Probe) -> tuple[bool, int]:
+        kind = probe.is_open, re.split(r"[.-]", probe.name)[0]
+        seen[kind] += 1
+        return not probe.is_open, seen[kind]
+
+    return sorted(probes, key=turn)

@@ -18,8 +18,11 @@ class Built(NamedTuple):
 
 
 class Probe(NamedTuple):
+    """One that `is_open` asks what nothing has settled: hwsim guesses the answer, or has none."""
+
     name: str
     build: Callable[[], Built]
+    is_open: bool = False
 
 
 def seed_of(name: str) -> int:
