@@ -255,6 +255,13 @@ def test_editing_a_tensor_map(body, code):
         assert found.notes == []
 
 
+def test_a_bulk_wait_before_editing_a_loads_map_leaves_a_note():
+    body = f"{LOAD_BOX} cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0; {REPLACE} {wait(FULL)}"
+    kernel = hwsim.ptx.load(f"{HEAD.format('')} {barriers(1)} {body} }}")
+    notes = kernel.launch(1, 1, args=[TensorMap(np.zeros(16, "f4"), (16,))]).notes
+    assert [note.code for note in notes] == ["overwritten-in-flight"]
+
+
 @pytest.mark.parametrize(("name", "expected"), [("global_smem", "note: race"), ("tile", "race")])
 def test_replicas_may_differ_only_in_tritons_shared_memory(name, expected):
     assert settled(f"st.shared.u32 [{name}], t;", outside=f"{COMPILED}\n.shared .b32 {name};") == expected

@@ -29,6 +29,10 @@ class Demotion(Enum):
         "the writer had released it before it counted itself done, and only the reader's acquire is missing",
         "NVIDIA's threadFenceReduction sample, where the last CTA to count itself reads what the others wrote",
     )
+    MAP_AFTER_BULK_WAIT = (
+        "a cp.async.bulk.wait_group comes between the load and the change to its tensor map",
+        "CUTLASS's grouped GEMM counts on that, though a load is in no bulk group",
+    )
     MIXED_SIZES = ("both are strong, though of different sizes", "PTX manual, 8.7.2: atomics stay atomic")
     CP_ASYNC_UNFENCED = (
         "no failure is known without a proxy fence after cp.async",

@@ -118,6 +118,8 @@ class Trial:
             )
         if not self.shadow.is_local and earlier.writes and not later.writes and self._only_counts():
             excuses.append((Demotion.LAST_CTA, self._was_released_to_own_cta))
+        if earlier.view is View.MAP_ACQUIRED and earlier.queue == "mbarrier":
+            excuses.append((Demotion.MAP_AFTER_BULK_WAIT, self._has_own_warp_waited_for_bulk_reads))
         if min(earlier.scope, later.scope) is Scope.GPU and not earlier.is_on_mbarrier and not later.is_on_mbarrier:
             excuses.append((Demotion.MIXED_SIZES, _always))
         return excuses
@@ -189,6 +191,13 @@ class Trial:
 
     def _was_executed_before(self, conflicts: Conflicts) -> Array:
         return np.asarray(self._knows(conflicts, View.EXECUTED) | self._knows_in_lockstep(conflicts, View.EXECUTED))
+
+    def _has_own_warp_waited_for_bulk_reads(self, conflicts: Conflicts) -> Array:
+        completed = self.agents.clocks.present.own.get((View.ORDERED, Role.BULK_READ))
+        if completed is None:
+            return np.zeros(conflicts.entry.size, bool)
+        by_warp, times = completed.reshape(-1, 32).max(axis=1), conflicts.stamps >> self.attempt.history.time_shift
+        return np.asarray(by_warp[self.access.threads[conflicts.entry] >> 5] >= times)
 
     def _only_counts(self) -> bool:
         """A lock or a flag is taken again and again, so a stale line of the cache is likely. A ticket is drawn once."""

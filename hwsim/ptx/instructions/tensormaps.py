@@ -135,7 +135,7 @@ def _replace_field(site: Site) -> Run:
 
 @decodes(f"tensormap.cp_fenceproxy global shared::cta tensormap::generic release {SCOPES} sync aligned")
 def _publish(site: Site) -> Run:
-    """Each lane copies one word."""
+    """It is one operation of the whole warp. Here each lane copies one word."""
     given, step = site.operands("target source size"), site.step
     target, source = site.pointer(given.target, "global"), site.pointer(given.source, "shared")
     width = site.literal(given.size, MAP_BYTES, MAP_BYTES) // 32
@@ -149,16 +149,21 @@ def _publish(site: Site) -> Run:
             pointer.space, wave.addresses(pointer, threads) + width * threads.lane, width, threads
         )
 
+    def meet(wave: CheckedWave, threads: Threads) -> None:
+        if wave.checks.are_on:
+            wave.checks.ordering.synchronise(threads, np.arange(threads.count) >> 5, threads.warps.size)
+
     def run(wave: CheckedWave, threads: Threads) -> None:
         checks = wave.checks
+        meet(wave, threads)
         for at in words(wave, target, threads):
             (origin,) = words(wave, source, at.threads)
             data, is_read = origin.read(), (at.threads.lane < BYTES_READ // width)[:, None]
             doubts = [doubt._replace(bytes=doubt.bytes & is_read) for doubt in checks.read(reading, origin)]
             checks.write(writing, at, data, doubts)
             wave.store(at, data)
+        meet(wave, threads)
         if checks.are_on:
-            checks.ordering.synchronise(threads, np.arange(threads.count) >> 5, threads.warps.size)
             checks.ordering.fence(threads, None, [View.MAP_RELEASED])
 
     return run

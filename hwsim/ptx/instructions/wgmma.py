@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -99,12 +100,17 @@ class _SharedOperand:
     def _matrices(self, chunks: Array) -> BitArray:
         return from_chunks(self._op, self._name, "MN" if self._is_transposed else "K", chunks)
 
+    def _is_only_shifted(self, descriptor: Descriptor) -> bool:
+        """CUTLASS aligns its tiles to 128 bytes and no further, so an H100 must swizzle them by absolute address."""
+        on_a_boundary = replace(descriptor, start=descriptor.start & ~0x380)
+        return not reading(self._op, self._name, on_a_boundary, "MN" if self._is_transposed else "K").assumption
+
     def _plan(self, wave: CheckedWave, bits: int, threads: Threads) -> Reading:
         descriptor, shared, operand = _descriptor(bits), wave.spaces.shared, self._name.upper()
         plan = reading(self._op, self._name, descriptor, "MN" if self._is_transposed else "K")
         if descriptor.unassigned:
             wave.setup.remark(self._step, LintWarning, descriptor.stray_bits_complaint() or "")
-        if plan.assumption:
+        if plan.assumption and not (wave.setup.program.is_compiled and self._is_only_shifted(descriptor)):
             message = f"Reading {operand} through this descriptor assumes {plan.assumption}."
             wave.setup.remark(self._step, AssumedWarning, message)
         if plan.span[0] < shared.start or plan.span[1] > shared.end:

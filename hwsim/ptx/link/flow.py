@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
 from operator import or_
@@ -95,8 +95,27 @@ class Flow:
         return self._rows(self.temporaries)
 
     @cached_property
-    def _ever_read(self) -> set[Register]:
-        return {register for step in self._steps for register in step.reads}
+    def readers(self) -> dict[Register, list[Step]]:
+        return _steps_by_register((step, step.reads) for step in self._steps)
+
+    @cached_property
+    def writers(self) -> dict[Register, list[Step]]:
+        return _steps_by_register((step, step.writes) for step in self._steps)
+
+    def reached(self, writer: Step, register: Register) -> list[Step]:
+        """The steps that may read what one writes to a register, or that keep it in the threads that skip them."""
+        if len(self.writers[register]) == 1 or not self.readers[register]:
+            return self.readers[register]
+        users = {*self.readers[register], *(step for step in self.writers[register] if step.guard)}
+        ends = {step for step in self.writers[register] if not step.guard}
+        seen: set[Step] = set()
+        frontier = self.successors(writer)
+        while frontier:
+            step = self._steps[frontier.pop()]
+            if step not in seen:
+                seen.add(step)
+                frontier += [] if step in ends else self.successors(step)
+        return sorted(seen & users, key=lambda step: step.number)
 
     @cached_property
     def polls(self) -> bool:
@@ -114,22 +133,15 @@ class Flow:
         return self._is_used[step]
 
     def _search_for_use(self, origin: Step) -> bool:
-        def onward(step: Step, registers: Iterable[Register]) -> list[tuple[int, Register]]:
-            return [(number, each) for each in registers if each in self._ever_read for number in self.successors(step)]
-
-        frontier, seen = deque(onward(origin, origin.writes)), set()
+        frontier, seen = [origin], {origin}
         while frontier:
-            place = number, register = frontier.popleft()
-            step = self._steps[number]
-            if place in seen:
-                continue
-            seen.add(place)
-            if register in step.reads:
-                if Effect.PURE not in step.effects:
+            writer = frontier.pop()
+            for register in writer.writes:
+                readers = [step for step in self.reached(writer, register) if register in step.reads]
+                if any(Effect.PURE not in step.effects or self._is_used.get(step) for step in readers):
                     return True
-                frontier += onward(step, step.writes)
-            if step.guard or register not in step.writes:
-                frontier += onward(step, [register])
+                frontier += set(readers) - seen
+                seen.update(readers)
         return False
 
     def is_settled(self, load: Step, *, barriers_drain: bool = True) -> bool:
@@ -201,10 +213,7 @@ class Flow:
 
 def sources_of(registers: Iterable[Register], steps: Iterable[Step]) -> set[Register]:
     """These registers, and all from which the steps compute them."""
-    writers: dict[Register, list[Step]] = defaultdict(list)
-    for step in steps:
-        for register in step.writes:
-            writers[register].append(step)
+    writers = _steps_by_register((step, step.writes) for step in steps)
     found = set(registers)
     frontier = list(found)
     while frontier:
@@ -213,6 +222,14 @@ def sources_of(registers: Iterable[Register], steps: Iterable[Step]) -> set[Regi
             found |= new
             frontier += new
     return found
+
+
+def _steps_by_register(uses: Iterable[tuple[Step, list[Register]]]) -> dict[Register, list[Step]]:
+    steps: dict[Register, list[Step]] = defaultdict(list)
+    for step, registers in uses:
+        for register in set(registers):
+            steps[register].append(step)
+    return steps
 
 
 def _nested_order(graph: dict[int, list[int]], entries: list[int], depth: int) -> Iterator[int]:

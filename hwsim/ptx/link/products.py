@@ -66,19 +66,13 @@ def _is_copy(step: Step) -> bool:
 class _Search:
     def __init__(self, program: Program) -> None:
         self._program, self._steps, self._flow = program, program.steps, Flow(program)
-        self._readers: dict[Register, list[Step]] = defaultdict(list)
-        self._writers: dict[Register, list[Step]] = defaultdict(list)
-        for step in self._steps:
-            for register in dict.fromkeys(step.reads):
-                self._readers[register].append(step)
-            for register in step.writes:
-                self._writers[register].append(step)
+        self._readers, self._writers = self._flow.readers, self._flow.writers
         self._stretches = self._number_stretches()
 
     def choose(self, products: list[Step]) -> Iterator[Choice]:
         terms_of: dict[Step, list[Term]] = {}
         doubtful: dict[Step, Term] = {}
-        for product in products:
+        for product in reversed(products):  # what is known of a later step saves a search
             terms = self._terms(product, product, is_negated=False)
             if not terms or all(self._is_constant(source.register) for source in product.data):
                 continue
@@ -98,7 +92,7 @@ class _Search:
         register, terms = writer.writes[0], []
         if not any(_is_addition(reader) or _is_copy(reader) for reader in self._readers[register]):
             return None if any(map(self._matters, self._readers[register])) and writer is not product else []
-        for reader in filter(self._matters, self._reached(writer, register)):
+        for reader in filter(self._matters, self._flow.reached(writer, register)):
             if reader.guard and register in reader.writes:
                 return None
             places = [index for index, source in enumerate(reader.data) if source.register == register]
@@ -117,21 +111,6 @@ class _Search:
     def _matters(self, step: Step) -> bool:
         return Effect.PURE not in step.effects or self._flow.is_used(step)
 
-    def _reached(self, writer: Step, register: Register) -> list[Step]:
-        """The steps that may read what it writes, or keep it in some threads."""
-        if len(self._writers[register]) == 1:
-            return self._readers[register]
-        readers, seen, frontier = [], set(), self._flow.successors(writer)
-        while frontier:
-            step = self._steps[frontier.pop()]
-            if step not in seen:
-                seen.add(step)
-                if register in step.reads or (step.guard and register in step.writes):
-                    readers.append(step)
-                if step.guard or register not in step.writes:
-                    frontier += self._flow.successors(step)
-        return readers
-
     def _is_constant(self, register: Register) -> bool:
         writers = self._writers[register]
         if len(writers) == 1 and _is_copy(writers[0]):
@@ -149,7 +128,7 @@ class _Search:
 
 
 def _settle_rivalries(terms_of: dict[Step, list[Term]]) -> dict[Step, Choice]:
-    """Rule 3. Where a rival has several uses, ptxas's order of work decides, and that is only partly known."""
+    """Rule 3. Where both have several uses, ptxas's order of work decides, and that is only partly known."""
     by_addition: dict[Step, list[Term]] = defaultdict(list)
     for terms in terms_of.values():
         for term in terms:
@@ -158,7 +137,7 @@ def _settle_rivalries(terms_of: dict[Step, list[Term]]) -> dict[Step, Choice]:
     contested: set[Step] = set()
     for addition in sorted(by_addition, key=lambda step: step.number):
         products = [term.product for term in by_addition[addition]]
-        if len(products) > 1 and any(len(terms_of[product]) > 1 for product in products):
+        if len(products) > 1 and all(len(terms_of[product]) > 1 for product in products):
             contested.update(products)
         rivals = [term for term in by_addition[addition] if term.product not in losers]
         rivals.sort(key=lambda term: (len(terms_of[term.product]), term.operand))
