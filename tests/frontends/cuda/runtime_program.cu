@@ -123,6 +123,20 @@ void clusters_and_tensor_maps() {
   CHECK(host[0][0] == 1 && host[0][1] == 5);
 }
 
+void im2col_map() {
+  alignas(64) CUtensorMap map;
+  cuuint64_t sizes[] = {16, 5, 6, 2}, strides[] = {32, 160, 960};
+  cuuint32_t steps[] = {1, 2, 1, 1};
+  int lower[] = {-1, 0}, upper[] = {0, -128};
+  for (CUresult expected : {CUDA_ERROR_INVALID_VALUE, CUDA_SUCCESS}) {
+    CHECK(cuTensorMapEncodeIm2col(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 4, (void *)4096, sizes, strides, lower, upper, 8, 24,
+                                  steps, {}, CU_TENSOR_MAP_SWIZZLE_32B, {}, {}) == expected);
+    upper[1] = -2;
+  }
+  for (int i = 0; i < sizeof map; i++) printf("%02x", ((unsigned char *)&map)[i]);
+  puts("");
+}
+
 void errors() {
   cudaGetLastError();
   store<<<1, 2048>>>(nullptr);
@@ -151,5 +165,6 @@ int main() {
   variables_and_streams();
   many_managed_allocations();
   clusters_and_tensor_maps();
+  im2col_map();
   errors();
 }

@@ -52,7 +52,7 @@ def test_a_captured_launch_runs_again(captured, tmp_path):
 def test_the_recorder_runs_a_capture_through_the_driver_and_knows_the_stand_in(hwsim_exec, captured):
     pytest.importorskip("cuda.bindings")
     record = "conform record --captured launches/0001-add.hwrec --out again"
-    out, _ = hwsim_exec(sys.executable, "-m", "hwsim", *record.split(), CC="false-so-that-no-amx-is-found")
+    out, _ = hwsim_exec(sys.executable, "-m", "hwsim", *record.split())
     recording = Recording.read(hwsim_exec.folder / "again/0001-add.hwrec")
     assert recording.outcome.outputs["device-1"].view(np.int32).tolist() == SUMS
     assert (recording.origin.kind, recording.origin.device) == ("simulator", "hwsim simulated sm_90")

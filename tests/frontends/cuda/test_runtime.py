@@ -10,27 +10,27 @@ from hwsim.frontends.cuda.images import choose_ptx
 from hwsim.frontends.cuda.status import CudaError, Refusal
 from hwsim.isa.chips import chip_of
 from hwsim.ptx import Device
+from hwsim.warpgroup.map_encoding import encode_im2col
 from tests.support import REPOSITORY
 
 
 def test_the_runtimes_calls(hwsim_exec, nvcc):
     source = Path(__file__).with_name("runtime_program.cu")
-    out, err = hwsim_exec("--sms", 3, nvcc, "-arch=compute_90", "-run", source, "-o", "runtime", status=1)
-    assert out == "cudaErrorMisalignedAddress\ndevice 1\nhost\ndevice 0\n"
+    out, err = hwsim_exec("--sms", 3, nvcc, "-arch=compute_90", "-run", source, "-lcuda", status=1)
+    im2col = encode_im2col(6, 4096, [16, 5, 6, 2], [32, 160, 960], [-1, 0], [0, -2], 8, 24, [1, 2, 1, 1], swizzle=1)
+    assert out.splitlines() == [im2col.hex(), "cudaErrorMisalignedAddress", "device 1", "host", "device 0"]
     assert "error in store" in err
     assert "runtime_program.cu:" in err
     assert "7 launches, 2 errors" in err
 
 
 def test_the_example_and_the_cure_for_a_static_runtime(hwsim_exec, nvcc):
-    hwsim_exec(nvcc, "-c", REPOSITORY / "examples/reduction.cu")
-    out, err = hwsim_exec("sh", "-c", '"$0" reduction.o -o shared && ./shared', nvcc, status=1)
+    script = '"$0" -c "$1" && NVCC_APPEND_FLAGS= "$0" reduction.o -o static && "$0" reduction.o -run'
+    example = REPOSITORY / "examples/reduction.cu"
+    out, err = hwsim_exec("sh", "-c", f"{script}; ./static > /dev/null", nvcc, example, status=1)
     assert out == "With the barrier: 32640\nWithout it: unspecified launch failure\n"
     assert "[race]" in err
     assert "reduction.cu:11" in err
-
-    subprocess.run([nvcc, "reduction.o", "-o", "static"], cwd=hwsim_exec.folder, check=True)
-    _, err = hwsim_exec("sh", "-c", "./static; true", status=2)
     assert err.count("static has CUDA's runtime linked statically") == 1
     assert "nvcc -cudart shared" in err
 
