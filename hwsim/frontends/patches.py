@@ -12,6 +12,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
 _ABSENT = object()
 
@@ -47,17 +48,25 @@ class Patches(ExitStack):
 
     def set_aside(self, kind: type, method: str, cache: str, fresh: Callable[[Any], object]) -> None:
         """Each instance gets a `fresh` value for its attribute `cache`, when it first calls `method`."""
-        original, seen = inspect.unwrap(getattr(kind, method)), set()  # an outer simulation's wrapper is left out
+        original = inspect.unwrap(getattr(kind, method))  # an outer simulation's wrapper is left out
+        # The old value is kept on the instance, since it may refer to it, and so would keep it alive.
+        instances: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        aside = f"_{cache}_before_{id(instances)}"
 
         @wraps(original)
         def wrapped(instance: object, /, *args: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
-            if id(instance) not in seen:
-                seen.add(id(instance))
-                self.set(instance, cache, fresh(instance))
+            if id(instance) not in instances:
+                instances[id(instance)] = instance
+                vars(instance).update({aside: getattr(instance, cache), cache: fresh(instance)})
             return original(instance, *args, **keywords)
 
+        def put_back() -> None:
+            for instance in instances.values():
+                setattr(instance, cache, vars(instance).pop(aside))
+
         self.set(kind, method, wrapped)
+        self.callback(put_back)
 
     def when_imported(self, name: str, patch: Callable[[], object]) -> None:
         """Call `patch` as soon as the module is there, so that a library that goes unused is never loaded."""

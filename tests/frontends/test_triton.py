@@ -160,6 +160,21 @@ def test_descriptors_and_each_chips_own_bits():
         assert_same_bits(d.numpy(), hwsim.matmul(x, x, arch=arch))
 
 
+@triton.jit
+def print_square_less_one(x):
+    value = tl.load(x)
+    tl.store(x, value * value - 1)
+    tl.device_print("was", value)
+
+
+@pytest.mark.parametrize(("fusion", "expected"), [(True, 2**-11 + 2**-24), (False, 2**-11)])
+def test_fusion_and_printing(gpu, capsys, fusion, expected):
+    x = torch.tensor([1 + 2**-12], device="cuda")
+    print_square_less_one[(1,)](x, enable_fp_fusion=fusion, num_warps=1)
+    assert x.item() == expected
+    assert "was: 1.000244" in capsys.readouterr().out
+
+
 def test_a_hazard_is_raised_at_the_kernels_line(gpu):
     with pytest.raises(hwsim.Hazard) as raised:
         all_write_one_word[(2,)](torch.zeros(1, dtype=torch.int32, device="cuda"))
@@ -200,7 +215,13 @@ def test_leaving_undoes_everything():
 def test_torch_compile(gpu, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     x = torch.arange(8.0, device="cuda")
-    y = torch.compile(lambda x: doubled(x) + torch.ones(8, device=x.device), fullgraph=True)(x)
+
+    @torch.compile(fullgraph=True)
+    def function(x):
+        with torch.cuda.device(x.device.index):
+            return doubled(x) + torch.ones(8, device=x.device)
+
+    y = function(x)
     assert (y.tolist(), y.is_cuda) == ((2 * x + 1).tolist(), True)
     assert sorted(name[:10] for name in gpu.summary.launches) == ["double", "triton_poi"]
 

@@ -60,8 +60,11 @@ class _Child:
         self._gpu: Gpu | None = None
 
     def start(self) -> None:
-        from hwsim.frontends.cuda.report import Report
-        from hwsim.frontends.triton.simulation import simulate
+        try:
+            from hwsim.frontends.cuda.report import Report
+            from hwsim.frontends.triton.simulation import simulate
+        except ImportError as error:
+            sys.exit(f"hwsim cannot run in {sys.executable}: {error}. Install hwsim there too.")
 
         if self._gpu is None:
             self._gpu = self.patches.enter_context(simulate(**self._settings))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,22 +13,17 @@ import triton
 import triton.testing
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDABackend
-from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST, CudaDriver
+from triton.backends.nvidia.driver import CudaDriver
 from triton.compiler.compiler import CompiledKernel, max_shared_mem
-from triton.runtime import _allocation
-from triton.runtime.jit import JITFunction, TensorWrapper
+from triton.runtime.jit import JITFunction
 
 from hwsim.errors import InvalidInput, Unsupported
 from hwsim.frontends.patches import Patches
 from hwsim.frontends.triton.gpu import REGISTERS_PER_SM, Gpu
-from hwsim.frontends.triton.sources import Place, Source
-from hwsim.ptx import Kernel
-from hwsim.ptx.host.triton_arguments import Passing, cluster_of, ctas_of
+from hwsim.frontends.triton.launcher import Launcher
 from hwsim.ptx.machine.threads import MAX_THREADS
-from hwsim.warpgroup import map_encoding
 
 _OLDEST_TRITON = (3, 6)
-_TF32, _L2_PROMOTION_128B = 11, 2  # as cuTensorMapEncodeTiled numbers them
 _MOST_REGISTERS = 255
 
 
@@ -124,109 +117,12 @@ class Driver(CudaDriver):
             "warpSize": 32,
         }
 
-    def load_binary(self, name: str, ptx: bytes, shared: int, device: int) -> tuple[Any, Loaded, int, int, int]:
-        """The module, the function, registers and spills for a thread, and the most threads."""
-        loaded = Loaded(self.gpu.device.load(ptx)[name], ptx.decode())
+    def load_binary(self, name: str, binary: bytes, shared: int, device: int) -> tuple[str, str, int, int, int]:
+        """The module, the function, registers and spills for a thread, and the most threads. Each handle is PTX."""
+        ptx = binary.decode()
+        threads = int(ptx.partition(".reqntid")[2].split(maxsplit=1)[0].rstrip(","))
         # Only ptxas knows how many registers a thread needs. This many never overfill a multiprocessor.
-        return loaded, loaded, min(_MOST_REGISTERS, REGISTERS_PER_SM // loaded.threads), 0, MAX_THREADS
+        return ptx, ptx, min(_MOST_REGISTERS, REGISTERS_PER_SM // threads), 0, MAX_THREADS
 
     def unload_module(self, module: object) -> None:
         pass
-
-
-class Loaded:
-    def __init__(self, kernel: Kernel, ptx: str) -> None:
-        self.kernel, self.ptx = kernel, ptx
-        self.threads = int(ptx.partition(".reqntid")[2].split(maxsplit=1)[0].rstrip(","))
-
-
-class Launcher:
-    """Triton makes one for each compiled kernel, and calls it for each launch."""
-
-    def __init__(self, gpu: Gpu, source: Any, metadata: Any) -> None:
-        self._gpu, self._signature, self._metadata = gpu, source.signature, metadata
-        self._definition = _definition_of(source)
-        self._source: Source | None = None
-
-    def __call__(
-        self,
-        x: int,
-        y: int,
-        z: int,
-        stream: int,
-        loaded: Loaded,
-        packed_metadata: object,
-        launch_metadata: object,
-        on_enter: Callable[[object], None] | None,
-        on_exit: Callable[[object], None] | None,
-        *values: Any,
-    ) -> None:
-        __tracebackhide__ = True
-        metadata = self._metadata
-        ctas = ctas_of((x, y, z), metadata)
-        scratch = [
-            allocator.get()(size * math.prod(ctas), align, stream) if size else None
-            for allocator, size, align in (
-                (_allocation._allocator, metadata.global_scratch_size, metadata.global_scratch_align),
-                (_allocation._profile_allocator, metadata.profile_scratch_size, metadata.profile_scratch_align),
-            )
-        ]
-        names = {id(value): f"argument {name}" for name, value in zip(self._signature, values, strict=True)}
-        pointer = partial(self._pointer, names)
-        args = Passing(pointer, partial(self._tensor_map, names)).parameters(values, self._signature.values(), metadata)
-        args += map(pointer, scratch)
-
-        if on_enter:
-            on_enter(launch_metadata)
-        if 0 not in ctas:
-            self._source = self._source or Source(loaded.kernel.name, loaded.ptx, self._definition)
-            self._gpu.launch(
-                loaded.kernel,
-                self._source,
-                grid=ctas,
-                block=32 * metadata.num_warps,
-                shared=metadata.shared,
-                args=args,
-                cluster=cluster_of(metadata),
-                cooperative=bool(metadata.launch_cooperative_grid),
-            )
-        if on_exit:
-            on_exit(launch_metadata)
-
-    def _pointer(self, names: dict[int, str], value: Any, name: str | None = None) -> int:
-        name = names.get(id(value), name)
-        while isinstance(value, TensorWrapper):  # from triton.reinterpret
-            value = value.base
-        if value is None or isinstance(value, int):
-            return value or 0
-        if "torch" not in sys.modules or not isinstance(value, sys.modules["torch"].Tensor):
-            return int(value.data_ptr())
-        if not value.is_meta:
-            return self._gpu.storages.address_of(value, name)
-        raise InvalidInput(f"{name or 'A tensor'} is on the meta device, and has no memory. Pass a real tensor.")
-
-    def _tensor_map(self, names: dict[int, str], descriptor: Any, layout: dict[str, Any]) -> bytes:
-        if layout.get("is_im2col"):
-            raise Unsupported("A tensor descriptor in im2col mode is not modelled.")
-        shape = list(descriptor.shape)
-        if layout["fp4_padded"]:
-            shape[-1] *= 2
-        is_tf32 = getattr(descriptor, "round_f32_to_tf32", False)
-        return map_encoding.encode_tiled(
-            _TF32 if is_tf32 else TMA_DTYPE_DEVICE_TO_HOST[layout["elem_type"]],
-            self._pointer(names, descriptor.base, names.get(id(descriptor))),
-            dims=shape[::-1],
-            strides=[stride * layout["elem_size"] for stride in descriptor.strides[:-1]][::-1],
-            box=layout["block_size"][::-1],
-            element_strides=[1] * len(shape),
-            swizzle=layout["swizzle"],
-            l2_promotion=_L2_PROMOTION_128B,
-            oob_fill=int(descriptor.padding == "nan"),
-        )
-
-
-def _definition_of(source: Any) -> Place:
-    if not hasattr(source, "fn"):  # a file of Triton's IR
-        return Place(str(source.path), 1)
-    code = source.fn.fn.__code__
-    return Place(code.co_filename, code.co_firstlineno)

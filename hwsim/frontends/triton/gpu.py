@@ -6,7 +6,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from hwsim.errors import Fault, Hazard, HwsimError, InvalidInput, check_choice, check_int, heard, unknown_name
 from hwsim.frontends.triton.sources import Source
@@ -41,43 +41,47 @@ class Gpu:
         for name in launch_options.keys() - known:
             raise unknown_name("option", name, [*known, "sms", "autotune"])
         self._options = {"checks": check_choice("checks", checks, CHECKS), **launch_options}
-        self._has_run: WeakSet[Kernel] = WeakSet()
+        self._kernels: WeakKeyDictionary[Source, Kernel] = WeakKeyDictionary()
 
     @property
     def capability(self) -> tuple[int, int]:
         return divmod(self.chip.number, 10)
 
-    def launch(self, kernel: Kernel, source: Source, **arguments: Any) -> None:
+    def launch(self, source: Source, **arguments: Any) -> None:
         __tracebackhide__ = True
         error: HwsimError | None = None
         with self._one_at_a_time:
             try:
-                self._launch(kernel, source, arguments)
+                self._launch(source, arguments)
             except HwsimError as raised:
                 error = raised
                 if not isinstance(error, Hazard | Fault):
                     raise
-                self.summary.add_finding(kernel.name, error, source)
+                self.summary.add_finding(source.name, error, source)
                 # The machine's own frames would only bury the kernel's line.
                 raise error.with_traceback(source.traceback_to(error)) from None
             finally:
-                print(getattr(error or self.last_launch, "printed", ""), end="")
+                if outcome := error or self.last_launch:
+                    print(outcome.printed, end="")
                 for listener in self.listeners:
-                    listener(kernel.name, error)
+                    listener(source.name, error)
 
-    def _launch(self, kernel: Kernel, source: Source, arguments: dict[str, Any]) -> None:
+    def _launch(self, source: Source, arguments: dict[str, Any]) -> None:
+        self.last_launch = None
         self.storages.drop_moved()
-        self.summary.launches[kernel.name] += 1
-        is_new = kernel not in self._has_run  # counting banks is slow, and they seldom change between launches
-        self._has_run.add(kernel)
+        self.summary.launches[source.name] += 1
+        is_new = source not in self._kernels
+        if is_new:
+            self._kernels[source] = self.device.load(source.ptx, fmad=source.fmad)[source.name]
         warnings: list[Any] = []
-        listening, self.last_launch = heard.set(warnings), None
+        listening = heard.set(warnings)
         try:
-            self.last_launch = kernel.launch(**{"banks": is_new, **self._options, **arguments})
+            # Counting banks is slow, and they seldom change between launches.
+            self.last_launch = self._kernels[source].launch(**{"banks": is_new, **self._options, **arguments})
         finally:
             heard.reset(listening)
-            self.summary.add_assumptions(kernel.name, warnings)
-        self.summary.add(kernel.name, self.last_launch, source)
+            self.summary.add_assumptions(source.name, warnings)
+        self.summary.add(source.name, self.last_launch, source)
 
 
 def _autotune_choice(autotune: str | int) -> str | int:

@@ -10,7 +10,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch._dynamo.variables import ConstantVariable, TensorVariable
+from torch._dynamo import trace_rules
+from torch._dynamo.variables import ConstantVariable, TensorVariable, TorchInGraphFunctionVariable
 from torch._inductor import config
 from torch.utils._triton import has_triton
 
@@ -39,8 +40,9 @@ def install(gpu: Gpu, patches: Patches) -> None:
     patches.put(
         backends, "cpu", SimpleNamespace(compiler=SimpleNamespace(supports_target=returning(False)), driver=Driver)
     )
-    # What was compiled for one GPU, or for none, must not run on another.
-    for forget in (has_triton.cache_clear, _forget_compiled_code):
+    # What was compiled for one GPU, or for none, must not run on another. Dynamo's tables know functions by identity.
+    tables = has_triton.cache_clear, trace_rules.clear_lru_cache, TorchInGraphFunctionVariable._get_handlers.cache_clear
+    for forget in (*tables, _forget_compiled_code):
         forget()
         patches.callback(forget)
     patches.wrap(torch._C._dynamo.guards, "_empty_strided_cpu", lambda original, *args: mark(original(*args)))

@@ -24,10 +24,10 @@ class Place(NamedTuple):
 
 
 class Source:
-    """`definition` is the kernel's own `def`, which stands in where the PTX has no line."""
+    """A compiled kernel. `definition` is its `def`, which stands in where the PTX has no line. `fmad` is ptxas's."""
 
-    def __init__(self, name: str, ptx: str, definition: Place) -> None:
-        self._name, self._ptx, self._definition = name, ptx, definition
+    def __init__(self, name: str, ptx: str, definition: Place, fmad: bool) -> None:
+        self.name, self.ptx, self.fmad, self._definition = name, ptx, fmad, definition
 
     def place_of(self, ptx_line: int) -> Place:
         """Code inlined from Triton's library, as `tl.sum` is, is put at the user's last line before it."""
@@ -44,14 +44,14 @@ class Source:
         place = self.place_in(error)
         code = compile("\n" * (place.line - 1) + "frame = __import__('sys')._getframe()", place.file, "exec")
         names: dict[str, object] = {}
-        exec(code.replace(co_name=self._name), names)
+        exec(code.replace(co_name=self.name), names)
         return TracebackType(None, names.pop("frame"), -1, place.line)  # type: ignore[arg-type]
 
     @cached_property
     def _marks(self) -> tuple[list[int], list[Place]]:
-        files = {number: path for number, path in _FILE.findall(self._ptx) if not _TRITONS_OWN.search(path)}
+        files = {number: path for number, path in _FILE.findall(self.ptx) if not _TRITONS_OWN.search(path)}
         starts, places = [0], [self._definition]
-        for number, text in enumerate(self._ptx.split("\n"), 1):
+        for number, text in enumerate(self.ptx.split("\n"), 1):
             if mark := _LOC.match(text):
                 file, line = mark.group(1, 2) if mark[1] in files else mark.group(3, 4)
                 if file in files and int(line):

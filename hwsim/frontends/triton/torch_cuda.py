@@ -144,7 +144,7 @@ def install(gpu: Gpu, patches: Patches) -> None:
     for name in _IN_ACCELERATOR:
         patches.set(torch.accelerator, name, _outside_torch(accelerator[name], getattr(torch.accelerator, name)))
     for name in ("_exchange_device", "_maybe_exchange_device"):  # what torch.compile makes of torch.cuda.device
-        patches.set(torch.cuda, name, _exchange_device)
+        patches.set(torch.cuda, name, returning(0))
     for name in ("range_push", "range_pop", "mark"):
         patches.set(torch.cuda.nvtx, name, returning(None))
     patches.set(torch, "Generator", _calling(torch.Generator, _generator))
@@ -174,10 +174,6 @@ def _calling(real: type, make: Callable[..., Any], also: object = None) -> type:
 
 def _set_device(device: object) -> None:
     is_cuda(device)
-
-
-def _exchange_device(index: int) -> int:
-    return 0
 
 
 def _generator(device: object = "cpu") -> Any:

@@ -42,6 +42,7 @@ class TritonCall:
     args: list[Any]
     cluster: tuple[int, int, int] | None = None
     cooperative: bool = False
+    fmad: bool = True
 
 
 def launch_triton(
@@ -61,7 +62,7 @@ def launch_triton(
     if 0 in call.grid:
         return Launch()
     options = {"cluster": call.cluster, "cooperative": call.cooperative, **(launch_options or {})}
-    return _loaded(call.ptx).launch(call.grid, call.block, call.shared, call.args, arch, **options)
+    return _loaded(call.ptx, fmad=call.fmad).launch(call.grid, call.block, call.shared, call.args, arch, **options)
 
 
 def compile_triton(kernel: Any, grid: Grid, *args: Any, arch: str = DEFAULT_ARCH, **keywords: Any) -> TritonCall:
@@ -136,8 +137,16 @@ def _compiled(kernel: Any, grid: Grid, args: Sequence[Any], keywords: dict[str, 
     passed = Passing(_pointer, _tensor_map).parameters(bound.values(), signature.values(), metadata)
     for size in (metadata.global_scratch_size, metadata.profile_scratch_size):
         passed.append(np.zeros(size * math.prod(ctas), np.uint8) if size else None)
-    block, cooperative = 32 * metadata.num_warps, metadata.launch_cooperative_grid
-    return TritonCall(compiled.asm["ptx"], ctas, block, metadata.shared, passed, cluster_of(metadata), cooperative)
+    return TritonCall(
+        ptx=compiled.asm["ptx"],
+        grid=ctas,
+        block=32 * metadata.num_warps,
+        shared=metadata.shared,
+        args=passed,
+        cluster=cluster_of(metadata),
+        cooperative=metadata.launch_cooperative_grid,
+        fmad=metadata.enable_fp_fusion,
+    )
 
 
 @dataclass

@@ -17,6 +17,7 @@ def _run(name: str, folders: "list[str]") -> None:
 
 if sys.version_info >= (3, 11):  # noqa: UP036
     _run("hwsim", [str(_HERE.parents[3])])  # this very hwsim, even if the child's environment has none
+    sys.modules["hwsim"].__doc__ = "PYTEST_DONT_REWRITE"  # or pytest would warn that its plugin is imported already
     from hwsim.frontends.triton.child import watch_imports
 
     watch_imports()

@@ -1,0 +1,115 @@
+"""One launch of a compiled Triton kernel: its scratch memory, pointers and tensor maps."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
+from triton.runtime import _allocation
+from triton.runtime.jit import TensorWrapper
+
+from hwsim.errors import InvalidInput
+from hwsim.frontends.triton.gpu import Gpu
+from hwsim.frontends.triton.sources import Place, Source
+from hwsim.ptx.host.triton_arguments import Passing, cluster_of, ctas_of
+from hwsim.warpgroup import map_encoding
+
+_TF32, _L2_PROMOTION_128B = 11, 2  # as cuTensorMapEncodeTiled numbers them
+
+
+class Launcher:
+    """Triton makes one for each compiled kernel, and calls it for each launch."""
+
+    def __init__(self, gpu: Gpu, source: Any, metadata: Any) -> None:
+        self._gpu, self._signature, self._metadata = gpu, source.signature, metadata
+        self._definition = _definition_of(source)
+        self._source: Source | None = None
+
+    def __call__(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: int,
+        ptx: str,
+        packed_metadata: object,
+        launch_metadata: object,
+        on_enter: Callable[[object], None] | None,
+        on_exit: Callable[[object], None] | None,
+        *values: Any,
+    ) -> None:
+        __tracebackhide__ = True
+        metadata = self._metadata
+        ctas = ctas_of((x, y, z), metadata)
+        scratch = [
+            allocator.get()(size * math.prod(ctas), align, stream) if size else None
+            for allocator, size, align in (
+                (_allocation._allocator, metadata.global_scratch_size, metadata.global_scratch_align),
+                (_allocation._profile_allocator, metadata.profile_scratch_size, metadata.profile_scratch_align),
+            )
+        ]
+        names = {id(value): f"argument {name}" for name, value in zip(self._signature, values, strict=True)}
+        pointer = partial(self._pointer, names)
+        args = Passing(pointer, partial(self._tensor_map, names)).parameters(values, self._signature.values(), metadata)
+        args += map(pointer, scratch)
+
+        if on_enter:
+            on_enter(launch_metadata)
+        if 0 not in ctas:
+            self._source = self._source or Source(metadata.name, ptx, self._definition, metadata.enable_fp_fusion)
+            self._gpu.launch(
+                self._source,
+                grid=ctas,
+                block=32 * metadata.num_warps,
+                shared=metadata.shared,
+                args=args,
+                cluster=cluster_of(metadata),
+                cooperative=bool(metadata.launch_cooperative_grid),
+            )
+        if on_exit:
+            on_exit(launch_metadata)
+
+    def _pointer(self, names: dict[int, str], value: Any, name: str | None = None) -> int:
+        name = names.get(id(value), name)
+        while isinstance(value, TensorWrapper):  # from triton.reinterpret
+            value = value.base
+        if value is None or isinstance(value, int):
+            return value or 0
+        if "torch" not in sys.modules or not isinstance(value, sys.modules["torch"].Tensor):
+            return int(value.data_ptr())
+        if not value.is_meta:
+            return self._gpu.storages.address_of(value, name)
+        raise InvalidInput(f"{name or 'A tensor'} is on the meta device, and has no memory. Pass a real tensor.")
+
+    def _tensor_map(self, names: dict[int, str], descriptor: Any, layout: dict[str, Any]) -> bytes:
+        """The driver wants every axis list innermost first."""
+        shape, box = list(descriptor.shape), layout["block_size"]
+        if layout["fp4_padded"]:
+            shape[-1] *= 2
+        is_tf32 = getattr(descriptor, "round_f32_to_tf32", False)
+        steps = getattr(descriptor, "element_strides", None) or [1] * len(shape)
+        common: dict[str, Any] = {
+            "data_type": _TF32 if is_tf32 else TMA_DTYPE_DEVICE_TO_HOST[layout["elem_type"]],
+            "address": self._pointer(names, descriptor.base, names.get(id(descriptor))),
+            "dims": shape[::-1],
+            "strides": [stride * layout["elem_size"] for stride in descriptor.strides[:-1]][::-1],
+            "element_strides": steps[::-1],
+            "swizzle": layout["swizzle"],
+            "l2_promotion": _L2_PROMOTION_128B,
+            "oob_fill": int(descriptor.padding == "nan"),
+        }
+        if not layout.get("is_im2col"):
+            return map_encoding.encode_tiled(box=box[::-1], **common)
+        lower, upper = descriptor.pixel_box_lower_corner[::-1], descriptor.pixel_box_upper_corner[::-1]
+        return map_encoding.encode_im2col(lower=lower, upper=upper, pixels=box[0], channels=box[1], **common)
+
+
+def _definition_of(source: Any) -> Place:
+    if not hasattr(source, "fn"):  # a file of Triton's IR
+        return Place(str(source.path), 1)
+    code = source.fn.fn.__code__
+    return Place(code.co_filename, code.co_firstlineno)
