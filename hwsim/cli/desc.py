@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from typing import Annotated, Any
 
 import typer
 
+from hwsim import tcgen05
 from hwsim.cli.inputs import full_opcode, integer, integers
-from hwsim.cli.output import TAKES_NEGATIVES, Json, Svg, Table, group, report, save_picture
-from hwsim.errors import InvalidInput, Unsupported, check_choice
+from hwsim.cli.output import TAKES_NEGATIVES, Arch, Json, Svg, Table, group, report, save_picture
+from hwsim.errors import InvalidInput, check_choice
 from hwsim.layout.swizzles import CHUNK_BYTES, Swizzle
 from hwsim.memory import Allocation
 from hwsim.numerics.formats import Format
 from hwsim.warpgroup.descriptor import MAJORS, Descriptor, Major
 from hwsim.warpgroup.linting import lint_descriptor, operand_of
-from hwsim.warpgroup.meaning import fields_of, is_beyond_wgmma, is_tcgen05, line_width, stray_bits
+from hwsim.warpgroup.meaning import fields_of, is_tcgen05, line_width, stray_bits
 from hwsim.warpgroup.solving import NoDescriptor, solve_descriptor
 
 app = group("Matrix descriptors.", "hwsim desc explain 0x4000004000010040")
@@ -25,6 +27,7 @@ Op = Annotated[str | None, typer.Option(help="The wgmma that reads it. A whole P
 Operand = Annotated[str, typer.Option(help="a or b, with --op.")]
 Shape = Annotated[str | None, typer.Option(help="(M or N) x K, without --op.", show_default="64 x one K step")]
 Dtype = Annotated[str | None, typer.Option(help="The elements' type, without --op.", show_default="f16")]
+ForTcgen05 = Annotated[bool, typer.Option("--tcgen05", help="For tcgen05, and not for wgmma.")]
 MajorName = Annotated[str | None, typer.Option("--major", help="K or MN.")]
 
 
@@ -52,7 +55,12 @@ def explain(
     rows = [(x.name, x.bits, x.value, x.meaning) for x in fields]
     parts: list[object] = [f"{descriptor:#018x}", Table(["field", "bits", "value", "meaning"], rows)]
     parts += [f"The unassigned bits {stray} are set. A field may have overflowed."] * bool(stray)
-    if not is_beyond_wgmma(descriptor):
+    if is_tcgen05(descriptor) and descriptor.encode() >> 61 in (3, 5, 7):
+        parts.append("No tcgen05 descriptor has this swizzle mode.")
+    else:
+        descriptor = _readable(value)
+        if getattr(descriptor, "chunk", None) == 32 and not (major or shape or dtype):  # only one operand suits it
+            chosen, (sizes, format) = "MN", _operand(None, "a", None, "tf32")
         addresses, per_chunk = descriptor.addresses(sizes, format, chosen), 8 * CHUNK_BYTES // format.bits
         ks = sorted({k for k in (0, 1, per_chunk, sizes[1] - 1) if 0 <= k < sizes[1]})
         lines = [[row, *(f"{addresses[row, k]:#x}" for k in ks)] for row in (0, 1, 7, 8, 9) if row < sizes[0]]
@@ -68,6 +76,10 @@ def encode(
     sbo: str = "0",
     swizzle: Annotated[str, typer.Option(help="none, 32, 64 or 128.")] = "none",
     base_offset: int = 0,
+    for_tcgen05: ForTcgen05 = False,
+    chunk: Annotated[
+        int, typer.Option(help="For tcgen05: the bytes that the 128B swizzle moves as one, 16 or 32.")
+    ] = 16,
     as_json: Json = False,
 ) -> None:
     """Build a descriptor.
@@ -78,6 +90,8 @@ def encode(
     """
     sizes = integer(start, "--start"), integer(lbo, "--lbo"), integer(sbo, "--sbo")
     descriptor = Descriptor(*sizes, Swizzle.of(swizzle).width, base_offset)
+    if for_tcgen05 or chunk != 16:
+        descriptor = dataclasses.replace(tcgen05.SharedDescriptor.of(descriptor), chunk=chunk)
     report(as_json, _data(descriptor), descriptor)
 
 
@@ -159,7 +173,11 @@ def lint(
     """
     sizes, format = _operand(op, operand, shape, dtype)
     memory = [Allocation(f"tile {i}", *integers(text, "--tile", 2)) for i, text in enumerate(tile or ())]
-    found = lint_descriptor(_readable(value), shape=sizes, dtype=format, major=_major(major), memory=memory)
+    descriptor = _readable(value)
+    if is_tcgen05(descriptor) and not op:
+        found = tcgen05.lint_descriptor(descriptor, sizes, format, _major(major), memory=memory)
+    else:
+        found = lint_descriptor(_descriptor(value), shape=sizes, dtype=format, major=_major(major), memory=memory)
     report(
         as_json,
         {"findings": found},
@@ -175,6 +193,7 @@ def solve(
     shape: Shape = None,
     dtype: Dtype = None,
     major: MajorName = None,
+    for_tcgen05: ForTcgen05 = False,
     as_json: Json = False,
 ) -> None:
     """Find the descriptor that reads what a writer stored, or say why there is none.
@@ -189,11 +208,53 @@ def solve(
     sizes, format = _operand(None, "a", shape, dtype)
     table = read_array(addresses) if is_array_file(addresses) else tabulate(addresses, row=sizes[0], k=sizes[1])
     try:
-        descriptor = solve_descriptor(table, format, _major(major))
+        descriptor = (tcgen05.solve_descriptor if for_tcgen05 else solve_descriptor)(table, format, _major(major))
     except NoDescriptor as reason:
         report(as_json, {"descriptor": None, "reason": str(reason)}, reason, found=True)
     else:
         report(as_json, _data(descriptor) | {"major": descriptor.major}, descriptor)
+
+
+@app.command(context_settings=TAKES_NEGATIVES)
+def instruction(
+    kind: Annotated[str, typer.Argument(help="The .kind of the tcgen05.mma, such as f16 or mxf4nvf4.")],
+    given: Annotated[
+        list[str], typer.Argument(help="32 bits to decode; or fields to encode, such as m=128 n=64 a=bf16.")
+    ],
+    cta_group: int = 1,
+    ws: Annotated[bool, typer.Option("--ws", help="It is weight-stationary.")] = False,
+    block: Annotated[int | None, typer.Option(help="With scales: 16 or 32.")] = None,
+    arch: Arch = "sm_100",
+    as_json: Json = False,
+) -> None:
+    """Decode or build tcgen05's instruction descriptor. It exits with 1 if the instruction cannot use it.
+
+    \b
+    Example:
+      hwsim desc instruction f16 0x08400490
+    """
+    from hwsim.tcgen05.instruction_descriptor import fields_of as bit_fields_of
+
+    found = _instruction_descriptor(kind, given)
+    bits, problems = found.encode(), found.lint(cta_group=cta_group, ws=ws, block=block, arch=arch)
+    rows = [(x.name, x.span, (bits & x.mask) >> x.shift, getattr(found, x.name)) for x in bit_fields_of(found.kind)]
+    data = {"descriptor": f"{bits:#010x}", "fields": {row[0]: row[3] for row in rows}, "problems": problems}
+    table = Table(["field", "bits", "code", "meaning"], rows)
+    report(as_json, data, found, table, *(f"Illegal: {problem}." for problem in problems), found=bool(problems))
+
+
+def _instruction_descriptor(kind: str, given: list[str]) -> tcgen05.InstructionDescriptor:
+    if len(given) == 1 and "=" not in given[0]:
+        return tcgen05.InstructionDescriptor.decode(integer(given[0], "The descriptor"), kind)
+    names = [each.name for each in dataclasses.fields(tcgen05.InstructionDescriptor)[1:-1]]
+    values: dict[str, Any] = {}
+    for name, _, text in (each.partition("=") for each in given):
+        name = check_choice("A field", name.replace("-", "_"), names)
+        flag = {"": "1", "true": "1", "false": "0"}.get(text.lower(), text)
+        values[name] = text if name in ("a", "b", "d", "scale") else integer(flag, name)
+    if missing := [name for name in "mna" if name not in values]:
+        raise InvalidInput(f"The field {missing[0]} is missing. Give at least m, n and a, as in m=128 n=64 a=bf16.")
+    return tcgen05.InstructionDescriptor(kind, **values)
 
 
 def _descriptor(text: str) -> Descriptor:
@@ -203,11 +264,8 @@ def _descriptor(text: str) -> Descriptor:
 
 
 def _readable(text: str) -> Descriptor:
-    if is_beyond_wgmma(descriptor := _descriptor(text)):
-        raise Unsupported(
-            f"The addresses of {descriptor:#018x} are not modelled, since only tcgen05 has its mode. Use desc explain."
-        )
-    return descriptor
+    descriptor = _descriptor(text)
+    return tcgen05.SharedDescriptor.from_bits(descriptor.encode()) if is_tcgen05(descriptor) else descriptor
 
 
 def _major(name: str | None) -> Major | None:

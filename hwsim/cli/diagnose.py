@@ -8,7 +8,19 @@ import typer
 
 from hwsim.cli.arrays import read_array
 from hwsim.cli.inputs import integers
-from hwsim.cli.operands import Acc, Addend, Dtype, Files, Unit, read_operands
+from hwsim.cli.operands import (
+    Acc,
+    Addend,
+    Dtype,
+    Files,
+    Kind,
+    ScaleA,
+    ScaleB,
+    ScaleDtype,
+    Unit,
+    read_operands,
+    read_scales,
+)
 from hwsim.cli.output import Arch, Json, Svg, report, save_picture
 from hwsim.errors import InvalidInput
 from hwsim.testing import diagnose
@@ -22,6 +34,10 @@ def command(
     out_dtype: Annotated[str | None, typer.Option(help="What the output holds, if it is saved as bits.")] = None,
     arch: Arch = "sm_90",
     unit: Unit = None,
+    scale_a: ScaleA = None,
+    scale_b: ScaleB = None,
+    scale_dtype: ScaleDtype = None,
+    kind: Kind = None,
     tile: Annotated[str | None, typer.Option(help="The kernel's tile, as MxNxK.")] = None,
     previous: Annotated[str | None, typer.Option(help="What the accumulator may have held before.")] = None,
     svg: Svg = None,
@@ -37,8 +53,20 @@ def command(
     if actual.dtype.kind == "u" and not out_dtype:
         raise InvalidInput("The output holds bit patterns. Say what they are, with --out-dtype.")
     sizes: Any = integers(tile, "--tile", 3) if tile else None
+    scales = read_scales(files, scale_a, scale_b, scale_dtype)
     found = diagnose(
-        a, b, actual, addend, arch, unit, types, acc, tile=sizes, previous=read_array(previous) if previous else None
+        a,
+        b,
+        actual,
+        addend,
+        arch,
+        unit,
+        types,
+        acc,
+        **scales,
+        kind=kind,
+        tile=sizes,
+        previous=read_array(previous) if previous else None,
     )
     save_picture(svg, found)
     data = {name: getattr(found, name) for name in ("verdict", "cause", "share", "others", "note")}

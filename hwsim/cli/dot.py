@@ -10,12 +10,14 @@ import numpy as np
 import typer
 
 from hwsim.cli.inputs import type_pair, values
+from hwsim.cli.operands import Kind
 from hwsim.cli.output import Json, Svg, Table, report, save_picture
-from hwsim.errors import HwsimError, InvalidInput
+from hwsim.errors import HwsimError, InvalidInput, check_choice
 from hwsim.gemm import explain
 from hwsim.gemm.problem import default_accumulator
 from hwsim.isa.chips import expand
 from hwsim.numerics.formats import format_of
+from hwsim.numerics.scaled import SCALE_FORMATS
 
 
 def command(
@@ -31,6 +33,12 @@ def command(
         ),
     ] = "sm_90",
     unit: Annotated[str | None, typer.Option(help="tcgen05, wgmma, mma, wmma, mfma or an opcode; or several.")] = None,
+    scale_a: Annotated[
+        str | None, typer.Option(help="One scale for each block of a, written as its values are.")
+    ] = None,
+    scale_b: Annotated[str | None, typer.Option(help="Those of b.")] = None,
+    scale_dtype: Annotated[str, typer.Option(help="ue8m0 or ue4m3.")] = "ue8m0",
+    kind: Kind = None,
     rounds: Annotated[bool, typer.Option("--round", help="Round numbers that the type cannot hold.")] = False,
     svg: Svg = None,
     as_json: Json = False,
@@ -46,12 +54,21 @@ def command(
     x, y, z = (values(*each, rounds=rounds) for each in ((a, left, "a"), (b, right, "b"), (c, total, "--c")))
     if len(x) != len(y) or len(z) != 1:
         raise InvalidInput(f"a has {len(x)} values, b {len(y)} and --c {len(z)}. Pass as many of a as of b, and one c.")
+    scale = SCALE_FORMATS[check_choice("--scale-dtype", scale_dtype, tuple(SCALE_FORMATS))]
+    of_a, of_b = (
+        text and values(text, scale, name, rounds=rounds)
+        for text, name in ((scale_a, "--scale-a"), (scale_b, "--scale-b"))
+    )
     traces, refusals = [], []
     for word in arch.split(","):
         chips = expand(["nvidia", "amx"] if word.strip().lower() == "all" else [word])
         for chip, name in product(chips, re.split(r",(?![^[]*])", unit) if unit else [None]):
             try:
-                traces.append(explain(x, y, np.asarray(z[0]), chip, name, (left, right), total))
+                traces.append(
+                    explain(
+                        x, y, np.asarray(z[0]), chip, name, (left, right), total, scale_a=of_a, scale_b=of_b, kind=kind
+                    )
+                )
             except HwsimError as error:
                 if len(chips) == 1:  # of a whole group, those that lack these types are left out
                     raise

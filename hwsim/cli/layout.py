@@ -11,19 +11,21 @@ from hwsim.cli.output import Arch, Json, Svg, Table, report, save_picture
 from hwsim.errors import InvalidInput, check_int
 from hwsim.isa import instruction
 from hwsim.layout import Place
+from hwsim.numerics.ptx_text import opcode_in
 
 
 def command(
     opcode: Annotated[
-        str, typer.Argument(help="A multiply: wgmma, mma, wmma, v_mfma or v_wmma. A whole line will do.")
+        str, typer.Argument(help="A multiply of any vendor, or a tcgen05.ld, .st or .cp. A whole line will do.")
     ],
-    operand: Annotated[str, typer.Argument(help="a, b, c, d or meta.")] = "d",
+    operand: Annotated[str, typer.Argument(help="a, b, c, d or meta; for tcgen05 also scale_a or scale_b.")] = "d",
     element: Annotated[str | None, typer.Option(help="ROW,COL: which thread and register hold it.")] = None,
     thread: Annotated[int | None, typer.Option(help="What this thread holds.")] = None,
     register: Annotated[int | None, typer.Option(help="With --thread: only this register.")] = None,
     feeds: Annotated[str | None, typer.Option(help="ROW,COL: what goes into this element of D.")] = None,
     reuse_as: Annotated[str | None, typer.Option(help="An opcode: can these registers be its A?")] = None,
     block: Annotated[int, typer.Option(help="Which of an instruction's several blocks or products.")] = 0,
+    idesc: Annotated[str | None, typer.Option(help="For tcgen05.mma: its instruction descriptor, or MxN.")] = None,
     arch: Arch = "sm_90",
     svg: Svg = None,
     as_json: Json = False,
@@ -34,6 +36,16 @@ def command(
     Example:
       hwsim layout mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 a --element 9,3
     """
+    if opcode_in(opcode).startswith("tcgen05."):
+        from hwsim.cli import tensor_layouts
+
+        if any(x is not None for x in (thread, register, feeds, reuse_as)):
+            raise InvalidInput("Of a layout in tensor memory, ask only for --element.")
+        chip = "sm_100" if arch == "sm_90" else arch
+        tensor_layouts.describe(opcode_in(opcode), operand, idesc, element, chip, svg, as_json)
+        return
+    if idesc is not None:
+        raise InvalidInput("Only tcgen05.mma has an instruction descriptor. Leave --idesc out.")
     op = instruction(full_opcode(opcode), arch)
     layout = op.layout(operand)
     if sum(x is not None for x in (element, thread, feeds, reuse_as)) > 1 or (register is not None and thread is None):

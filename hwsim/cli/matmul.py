@@ -9,7 +9,19 @@ from typing import Annotated
 import typer
 
 from hwsim.cli.arrays import refuse_overwriting, write_arrays
-from hwsim.cli.operands import Acc, Addend, Dtype, Files, Unit, read_operands
+from hwsim.cli.operands import (
+    Acc,
+    Addend,
+    Dtype,
+    Files,
+    Kind,
+    ScaleA,
+    ScaleB,
+    ScaleDtype,
+    Unit,
+    read_operands,
+    read_scales,
+)
 from hwsim.cli.output import Arch, Json, report
 from hwsim.gemm import matmul
 from hwsim.numerics.formats import format_of
@@ -23,6 +35,10 @@ def command(
     acc: Acc = None,
     arch: Arch = "sm_90",
     unit: Unit = None,
+    scale_a: ScaleA = None,
+    scale_b: ScaleB = None,
+    scale_dtype: ScaleDtype = None,
+    kind: Kind = None,
     promote_every: int | None = None,
     split_k: int = 1,
     as_json: Json = False,
@@ -33,10 +49,22 @@ def command(
     Example:
       hwsim matmul a.npy b.npy --dtype bf16 --out expected.npy
     """
-    refuse_overwriting(out, [*files, c])
+    refuse_overwriting(out, [*files, c, scale_a, scale_b])
     (a, b), addend, addend_source, types, remark = read_operands(files, 2, c, dtype, acc)
+    scales = read_scales(files, scale_a, scale_b, scale_dtype)
     d = matmul(
-        a, b, addend, arch, unit, types, acc, promote_every=promote_every, split_k=split_k, progress=sys.stderr.isatty()
+        a,
+        b,
+        addend,
+        arch,
+        unit,
+        types,
+        acc,
+        **scales,
+        kind=kind,
+        promote_every=promote_every,
+        split_k=split_k,
+        progress=sys.stderr.isatty(),
     )
     write_arrays(out, {"d": d})
     report(

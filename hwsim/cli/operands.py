@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from hwsim.cli.arrays import listed, names_in, read_array
 from hwsim.cli.inputs import type_pair
-from hwsim.errors import InvalidInput
+from hwsim.errors import InvalidInput, check_choice
 from hwsim.numerics.arrays import Array
+from hwsim.numerics.scaled import SCALE_FORMATS
 
 Files = Annotated[list[str], typer.Argument(help="FILE or FILE:NAME for each, or one file that has them by name.")]
 Addend = Annotated[str | None, typer.Option("--c", "-c", help="The accumulator's first values.")]
@@ -19,6 +20,10 @@ Dtype = Annotated[
 Acc = Annotated[str | None, typer.Option(help="The accumulator's type.")]
 Unit = Annotated[str | None, typer.Option(help="tcgen05, wgmma, mma or wmma.")]
 _ROLES = ("A", "B", "the output")
+ScaleA = Annotated[str | None, typer.Option(help="A's block scales, (m, k / block). An .npz may have them by name.")]
+ScaleB = Annotated[str | None, typer.Option(help="B's block scales, (k / block, n).")]
+ScaleDtype = Annotated[str | None, typer.Option(help="What the scales are, if they are saved as bits: ue8m0 or ue4m3.")]
+Kind = Annotated[str | None, typer.Option(help="With scales: mxf8f6f4, mxf4 or mxf4nvf4.")]
 _OUTPUT_NAMES = ("d", "actual", "out", "output", "result")
 
 
@@ -65,3 +70,16 @@ def _check_complete(file: str, names: list[str], missing: list[str]) -> None:
             f"Name its arrays a, b and (for an output) d, or pass each as FILE or FILE:NAME. "
             f"Here NAME may be {listed(names)}."
         )
+
+
+def read_scales(files: list[str], scale_a: str | None, scale_b: str | None, dtype: str | None) -> dict[str, Any]:
+    """As keywords for `matmul`. There are none, unless the options or a lone .npz have them."""
+    names = [name.lower() for name in names_in(files[0])] if len(files) == 1 else []
+    type = dtype and SCALE_FORMATS[check_choice("--scale-dtype", dtype, tuple(SCALE_FORMATS))].name
+    scales = {}
+    for name, given in (("scale_a", scale_a), ("scale_b", scale_b)):
+        if source := given or (files[0] if name in names else None):
+            scales[name] = read_array(source, name, type)
+            if scales[name].dtype.kind in "iu":
+                raise InvalidInput(f"{source} does not say what type {name} is. Pass --scale-dtype ue8m0 or ue4m3.")
+    return scales

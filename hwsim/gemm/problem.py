@@ -65,7 +65,7 @@ def pose(a: ArrayLike, b: ArrayLike, c: ArrayLike | None, dtype: TypeLike, optio
         left, right = scaled.joined(options.scales, left, right, path)
     else:
         path = _datapath(options, left.format, right.format, wanted)
-        if isinstance(path.a, ScaledFormat):
+        if isinstance(path.a, ScaledFormat) and path.a is not left.format:
             raise InvalidInput(f"{path.name} has block scales. Pass scale_a and scale_b.")
         left, right = as_bits_of(left, "a", path.a), as_bits_of(right, "b", path.b)
     if acc not in (None, path.d):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwsim.errors import InvalidInput
-from hwsim.numerics.formats import B1, F32, TF32, FloatFormat, Format, TypeLike, format_of, fp8_difference
+from hwsim.numerics.formats import B1, F32, TF32, UE8M0, FloatFormat, Format, TypeLike, format_of, fp8_difference
 
 Array = NDArray[Any]
 ArrayLike = Any
@@ -143,7 +143,7 @@ def exact_scalar(number: float, what: str, format: Format) -> BitArray:
     """A Python number in `format`, if that holds it exactly."""
     with np.errstate(all="ignore"), contextlib.suppress(OverflowError, ValueError):
         value = np.array(number, format.dtype)
-        held = value.astype(np.float64).item() if isinstance(format, FloatFormat) else int(value)
+        held = value.astype(np.float64).item() if isinstance(format, FloatFormat) or format is UE8M0 else int(value)
         dropped = int(value.view(format.code_dtype)) % (1 << getattr(format, "padding_bits", 0))
         if (held == number or (held != held and number != number)) and not dropped:
             return as_bits(value, what, format)

@@ -15,7 +15,6 @@ from hwsim.tcgen05.memory import Area
 from hwsim.tcgen05.operation import Fetched, Operation
 
 COMPRESSED_BITS = {"b4x16_p64": 4, "b6x16_p32": 6}
-SHIFT_ASSUMPTION = "that a shift moves each quarter's rows one lane toward lane 0, over 8 columns"
 _SHIFTED_COLUMNS = 8
 
 
@@ -33,7 +32,7 @@ class Copy(Operation):
         self._read_shared("the source", descriptor, int(rows.max()) + 1, row_bytes, 1, "K")
         self.writes.append(Area.of("the destination", self._lanes[:, None], np.r_[self._columns]))
         if compressed == 4:
-            self._assume("that decompression puts an e2m1 in bits 5-2 of its byte")
+            self._assume("movement/tcgen05/decompression")
 
     def run(self, cells: Array, ctas: Array, fetched: Fetched, engine: str) -> None:
         data = fetched["the source"]
@@ -51,7 +50,7 @@ class Shift(Operation):
         self._column = address.column
         area = Area.of("the shifted rows", np.arange(LANES)[:, None], address.column + np.arange(_SHIFTED_COLUMNS))
         self.reads, self.writes = [area], [area]
-        self._assume(SHIFT_ASSUMPTION)
+        self._assume("movement/tcgen05/shift")
 
     def run(self, cells: Array, ctas: Array, fetched: Fetched, engine: str) -> None:
         shift_down(cells, ctas, self._column)

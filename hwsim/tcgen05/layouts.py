@@ -81,12 +81,16 @@ def accumulator(m: int, n: int, *, cta_group: int = 1, ws: bool = False, sparse:
     return Cells.of(lanes[part].T, column)
 
 
-def a_operand(m: int, element_bits: int, *, cta_group: int = 1, ws: bool = False, sparse: bool = False) -> Cells:
+def a_operand(
+    m: int, element_bits: int, *, k: int | None = None, cta_group: int = 1, ws: bool = False, sparse: bool = False
+) -> Cells:
     """An A in tensor memory, as [part, row within the CTA, stored k]. Each part needs a copy of its own.
 
-    `element_bits` is the room that one takes: 4 in the packed kinds, and at least 8 in the others.
+    `element_bits` is the room that one takes: 4 in the packed kinds, and at least 8 in the others. By default, a row
+    has 32 bytes.
     """
-    column, bit = np.divmod(np.arange(0, 256, check_choice("element_bits", element_bits, (4, 8, 16, 32))), 32)
+    bits = check_choice("element_bits", element_bits, (4, 8, 16, 32))
+    column, bit = np.divmod(bits * np.arange(256 // bits if k is None else check_int("k", k, 1, 96)), 32)
     return Cells.of(row_lanes(m, cta_group=cta_group, ws=ws, sparse=sparse)[:, :, None], column, bit)
 
 

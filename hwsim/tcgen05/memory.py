@@ -79,16 +79,16 @@ class TensorMemory:
     def __init__(self, ctas: int) -> None:
         self.cells = np.zeros((ctas, LANES, COLUMNS), np.uint32)
         self.is_written = np.zeros((ctas, STRIPS), bool)
-        self._is_allocated = np.zeros((ctas, COLUMNS // GRANULE), bool)
+        self.is_allocated = np.zeros((ctas, COLUMNS // GRANULE), bool)
 
     def room_for(self, ctas: Array, columns: int) -> int | None:
         """The first column at which all these CTAs have that many free. It is a multiple of their number."""
         check_columns(columns)
-        is_free = ~self._is_allocated[ctas].any(axis=0).reshape(-1, columns // GRANULE).any(axis=1)
+        is_free = ~self.is_allocated[ctas].any(axis=0).reshape(-1, columns // GRANULE).any(axis=1)
         return int(is_free.argmax()) * columns if is_free.any() else None
 
     def allocate(self, ctas: Array, first: int, columns: int) -> None:
-        self._is_allocated[ctas, first // GRANULE : (first + columns) // GRANULE] = True
+        self.is_allocated[ctas, first // GRANULE : (first + columns) // GRANULE] = True
         self.is_written.reshape(len(self.cells), -1, COLUMNS)[ctas, :, first : first + columns] = False
 
     def allocation(self, address: Address, columns: int) -> Area:
@@ -99,15 +99,15 @@ class TensorMemory:
         return Area.of("the dealloc", np.arange(0, LANES, STRIP_LANES)[:, None], address.column + np.arange(columns))
 
     def free(self, ctas: Array, area: Area) -> None:
-        self._is_allocated[ctas[:, None], area.granules] = False
+        self.is_allocated[ctas[:, None], area.granules] = False
 
     def holders(self, ctas: Array) -> Array:
         """Those that have any columns."""
-        return np.asarray(ctas[self._is_allocated[ctas].any(axis=1)])
+        return np.asarray(ctas[self.is_allocated[ctas].any(axis=1)])
 
     def outsider(self, ctas: Array, area: Area) -> tuple[int, str] | None:
         """The first of these CTAs in which the area is not all allocated, and the words for that."""
-        is_inside = self._is_allocated[ctas[:, None], area.granules].all(axis=1)
+        is_inside = self.is_allocated[ctas[:, None], area.granules].all(axis=1)
         if is_inside.all():
             return None
         cta, (first, end) = int(ctas[is_inside.argmin()]), area.span
@@ -117,7 +117,7 @@ class TensorMemory:
         )
 
     def describe(self, cta: int) -> str:
-        edges = GRANULE * np.flatnonzero(np.diff(self._is_allocated[cta], prepend=False, append=False))
+        edges = GRANULE * np.flatnonzero(np.diff(self.is_allocated[cta], prepend=False, append=False))
         held = ", ".join(f"{first}-{end - 1}" for first, end in edges.reshape(-1, 2))
         return f"the CTA holds columns {held}" if held else "the CTA holds no columns"
 

@@ -26,7 +26,7 @@ from hwsim.numerics.formats import E4M3, FORMATS, TF32, float_format_of
 from hwsim.numerics.scaled import SCALE_FORMATS, scaled_format
 from hwsim.tcgen05 import layouts
 from hwsim.tcgen05.address import LANES, QUARTER, Address
-from hwsim.tcgen05.copies import SHIFT_ASSUMPTION, shift_down
+from hwsim.tcgen05.copies import shift_down
 from hwsim.tcgen05.elements import codes_in
 from hwsim.tcgen05.instruction_descriptor import PACKED_KINDS, InstructionDescriptor
 from hwsim.tcgen05.layouts import Cells
@@ -81,6 +81,7 @@ class Mma(Operation):
         self._form, self._operands = form, operands
         self._fields = fields = _checked_descriptor(form, operands.descriptor)
         self._path = _datapath(form, fields)
+        self.behaviours += [self._path.behaviour or "", "addressing/tcgen05", "layouts/tcgen05/d"]
         self._lanes = layouts.row_lanes(fields.m, cta_group=form.cta_group, ws=form.ws, sparse=form.sparse)
         self._width = fields.n // len(self._lanes)
         self._plan_d()
@@ -138,11 +139,11 @@ class Mma(Operation):
             )
             self._is_disabled = np.unpackbits(bits, bitorder="little").reshape(-1, LANES)[:, self._lanes + d.lane] == 1
             if self.cta_group == 2:
-                self._assume("that the last four words of disable-output-lane belong to the odd CTA")
+                self._assume("layouts/tcgen05/pair-lane-mask")
         if self._operands.enable_input_d:
             self.reads.append(area)
         if self._operands.scale_input_d and self._fields.d == "f16":
-            self._assume("that scale-input-d cuts an f16 D toward zero, as it does an f32")
+            self._assume("arithmetic/tcgen05/scaled-f16")
 
     def _plan_a(self) -> None:
         fields, form = self._fields, self._form
@@ -156,10 +157,10 @@ class Mma(Operation):
         self._a_columns = self._stored_size(fields.stored_k) * self._element_bytes // 4
         self.reads.append(self._area("A", self._in_step_with_d("A", self._operands.a), self._a_columns))
         if FORMATS[fields.a].bits == 4 and fields.kind not in PACKED_KINDS:
-            self._assume("that an e2m1 in tensor memory lies in bits 5-2 of its byte")
+            self._assume("layouts/tcgen05/e2m1-bytes")
         if form.ashift:
             self.writes.append(self.reads[-1])
-            self._assume(SHIFT_ASSUMPTION)
+            self._assume("movement/tcgen05/shift")
 
     def _plan_b(self) -> None:
         fields, mask = self._fields, self._operands.zero_column_mask
@@ -174,7 +175,7 @@ class Mma(Operation):
             rows += -rows % (CHUNK_BYTES // self._element_bytes)
         self._plan_shared("B", self._operands.b, rows, fields.k, fields.transpose_b)
         if self._form.ws and fields.d != "s32":
-            self._assume("that .ws sums as the plain form does")
+            self._assume("arithmetic/tcgen05/ws")
 
     def _plan_shared(self, name: str, descriptor: int, rows: int, k: int, is_transposed: bool) -> None:
         self._read_shared(
@@ -183,7 +184,7 @@ class Mma(Operation):
         if self.shared[name].descriptor.absolute_lbo and self._form.chip.name != "sm_103":
             raise IllegalInstruction(f"{name}'s descriptor makes LBO an address (bit 52), which needs sm_103.")
         if is_transposed and FORMATS[self._fields.a if name == "A" else self._fields.b].bits < 8:
-            self._assume("that MN-major fp4 and fp6 have 16 elements in each 16 bytes, as K-major ones do")
+            self._assume("addressing/tcgen05/narrow-mn-major")
 
     def _plan_metadata(self) -> Cells:
         fields, address = self._fields, self._in_step_with_d("the metadata", self._operands.metadata)
@@ -193,7 +194,7 @@ class Mma(Operation):
         cells = Cells(lane + address.lane, column + address.column, bit)
         self.reads.append(Area.of("the metadata", cells.lane, cells.column, steers=True))
         if self._lanes.shape[1] < LANES or fields.sparse_selector > 1:
-            self._assume("that a row's metadata lies by its lane, and that the selector counts columns")
+            self._assume("layouts/tcgen05/metadata-by-lane")
         return cells
 
     def _plan_scales(self) -> tuple[Cells, Cells]:

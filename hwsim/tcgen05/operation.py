@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from hwsim import evidence
 from hwsim.errors import AssumedWarning, HwsimWarning, IllegalInstruction, LintWarning
 from hwsim.layout.swizzles import CHUNK_BYTES
 from hwsim.numerics.arrays import Array
@@ -18,6 +19,18 @@ from hwsim.numerics.formats import FORMATS
 from hwsim.tcgen05.descriptor import SharedDescriptor
 from hwsim.tcgen05.memory import Area
 from hwsim.warpgroup.descriptor import Major
+
+ASSUMPTIONS = {
+    "movement/tcgen05/shift": "that a shift moves each quarter's rows one lane toward lane 0, over 8 columns",
+    "movement/tcgen05/decompression": "that decompression puts an e2m1 in bits 5-2 of its byte",
+    "layouts/tcgen05/e2m1-bytes": "that an e2m1 in tensor memory lies in bits 5-2 of its byte",
+    "layouts/tcgen05/metadata-by-lane": "that a row's metadata lies by its lane, and that the selector counts columns",
+    "layouts/tcgen05/pair-lane-mask": "that the last four words of disable-output-lane belong to the odd CTA",
+    "addressing/tcgen05/narrow-mn-major": "that MN-major fp4 and fp6 have 16 elements in 16 bytes, as K-major ones do",
+    "arithmetic/tcgen05/scaled-f16": "that scale-input-d cuts an f16 D toward zero, as it does an f32",
+    "arithmetic/tcgen05/ws": "that .ws sums as the plain form does",
+}
+"""What is still open, by its name in the evidence table."""
 
 Remark = tuple[type[HwsimWarning], str]
 Fetched = Mapping[str, Array]
@@ -58,6 +71,8 @@ class Operation(ABC):
         self.reads: list[Area] = []
         self.writes: list[Area] = []
         self.remarks: list[Remark] = []
+        self.behaviours: list[str] = []
+        """The rows of the evidence table that its result rests on."""
 
     @abstractmethod
     def run(self, cells: Array, ctas: Array, fetched: Fetched, engine: str) -> None:
@@ -71,5 +86,10 @@ class Operation(ABC):
         self.shared[name] = reading(name, bits, rows, k, element_bytes, major)
         self.remarks += self.shared[name].remarks
 
-    def _assume(self, what: str) -> None:
-        self.remarks.append((AssumedWarning, f"The result assumes {what}. No Blackwell is known to have shown that."))
+    def _assume(self, behaviour: str) -> None:
+        self.behaviours.append(behaviour)
+        if evidence.is_assumed(behaviour):
+            what = ASSUMPTIONS[behaviour]
+            self.remarks.append(
+                (AssumedWarning, f"The result assumes {what}. No Blackwell is known to have shown that.")
+            )

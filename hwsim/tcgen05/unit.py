@@ -62,9 +62,11 @@ class TensorCore:
         if self._chip.name not in ("sm_100", "sm_103"):
             raise IllegalInstruction(f"{self._chip} has no tcgen05. Use arch='sm_100' or 'sm_103'.")
         self.engine, self._findings = check_choice("engine", engine, ENGINES), Findings(checks)
-        self._memory, self._ctas = TensorMemory(self.cta_group), np.arange(self.cta_group)
+        self.memory, self._ctas = TensorMemory(self.cta_group), np.arange(self.cta_group)
         self._ordering = TensorOrdering([each.ordering for each in self.smems], self._findings)
-        self._was_unpacked = np.zeros_like(self._memory.is_written)
+        self.behaviours: set[str] = set()
+        """The rows of the evidence table on which its multiplies, copies and shifts so far rest."""
+        self._was_unpacked = np.zeros_like(self.memory.is_written)
 
     @property
     def findings(self) -> list[Hazard]:
@@ -74,21 +76,21 @@ class TensorCore:
     @property
     def cells(self) -> Array:
         """A copy of tensor memory as uint32 [CTA, lane, column]. Looking is no access, so it raises no hazard."""
-        return self._memory.cells.copy()
+        return self.memory.cells.copy()
 
     def alloc(self, columns: int) -> Address:
         """`tcgen05.alloc`: 32, 64, 128, 256 or 512 columns. Nothing else runs meanwhile, so waiting is a deadlock."""
-        first = self._memory.room_for(self._ctas, check_int("columns", columns))
+        first = self.memory.room_for(self._ctas, check_int("columns", columns))
         if first is None:
-            raise Hazard("deadlock", f"{columns} more columns never fit: {self._memory.describe(0)}. Free some first.")
-        self._memory.allocate(self._ctas, first, columns)
+            raise Hazard("deadlock", f"{columns} more columns never fit: {self.memory.describe(0)}. Free some first.")
+        self.memory.allocate(self._ctas, first, columns)
         return Address(first)
 
     def dealloc(self, address: int, columns: int) -> None:
         """`tcgen05.dealloc`."""
-        area = self._memory.allocation(_address("address", address), check_int("columns", columns))
+        area = self.memory.allocation(_address("address", address), check_int("columns", columns))
         self._access("the dealloc", self._ctas, [], [area], queue=None)
-        self._memory.free(self._ctas, area)
+        self.memory.free(self._ctas, area)
 
     def ld(
         self,
@@ -109,7 +111,7 @@ class TensorCore:
         self._access("the ld", ctas, [plan.area for plan in plans], [], queue=None)
         if not packed and any(self._was_unpacked[ctas[0], plan.area.strips].any() for plan in plans):
             warn(AssumedWarning, f"The result has zeros there, but {UNPACKING_ASSUMPTION}.")
-        return np.concatenate([plan.load(self._memory.cells, ctas)[0] for plan in plans])
+        return np.concatenate([plan.load(self.memory.cells, ctas)[0] for plan in plans])
 
     def st(
         self,
@@ -136,7 +138,7 @@ class TensorCore:
         )
         self._access("the st", ctas, [], [plan.area for plan in plans], queue="tcgen05.st")
         for plan, values in zip(plans, words.view(np.uint32).reshape(len(plans), 1, 32, -1), strict=True):
-            plan.store(self._memory.cells, ctas, values)
+            plan.store(self.memory.cells, ctas, values)
             self._was_unpacked[ctas[0], plan.area.strips] = plan.packed
 
     def wait_st(self) -> None:
@@ -149,7 +151,7 @@ class TensorCore:
         cells = layouts.accumulator(fields.m, fields.n, cta_group=self.cta_group, ws=ws, sparse=fields.sparse)
         lanes, columns = cells.lane + _address("d", d).lane, cells.column + _address("d", d).column
         self._access("the ld", self._ctas, [Area.of("D", lanes, columns)], [], queue=None)
-        format, words = FORMATS[fields.d], self._memory.cells[:, lanes, columns].reshape(fields.m, fields.n)
+        format, words = FORMATS[fields.d], self.memory.cells[:, lanes, columns].reshape(fields.m, fields.n)
         return BitArray(words.astype(format.code_dtype), format).to_numpy()
 
     def mma(
@@ -245,6 +247,7 @@ class TensorCore:
     def _issue(self, operation: Operation) -> None:
         for category, message in operation.remarks:
             self._remark(category, message)
+        self.behaviours.update(operation.behaviours)
         fetched = {}
         for name, (descriptor, chunks, span, _) in operation.shared.items():
             for smem in self.smems:
@@ -255,12 +258,12 @@ class TensorCore:
                 self._ordering.fetch(smem.ordering, f"the {operation.name} at {calling_place()}", chunks)
             fetched[name] = np.stack([smem.cells(CHUNK).take(chunks // CHUNK, axis=0) for smem in self.smems])
         self._access(f"the {operation.name}", self._ctas, operation.reads, operation.writes, queue="tcgen05")
-        operation.run(self._memory.cells, self._ctas, fetched, self.engine)
+        operation.run(self.memory.cells, self._ctas, fetched, self.engine)
         for area in operation.writes:
             self._was_unpacked[:, area.strips] = False
 
     def _access(self, what: str, ctas: Array, reads: list[Area], writes: list[Area], *, queue: str | None) -> None:
-        memory, place = self._memory, f"{what} at {calling_place()}"
+        memory, place = self.memory, f"{what} at {calling_place()}"
         for area in (*writes, *reads):
             if outsider := memory.outsider(ctas, area):
                 raise Fault(f"In {what}, {outsider[1]}")

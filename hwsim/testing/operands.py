@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from hwsim.numerics.arrays import Array
-from hwsim.numerics.formats import FloatFormat, Format
+from hwsim.numerics.formats import E4M3, UE8M0, FloatFormat, Format
+from hwsim.numerics.scaled import UE8M0_BIAS
 
 
 def hard_codes(rng: np.random.Generator, format: Format, rows: int, length: int, *, centre: int | None = None) -> Array:
@@ -44,6 +45,15 @@ def hard_codes(rng: np.random.Generator, format: Format, rows: int, length: int,
     if format.specials == "fnuz":  # where -0 would be one more NaN
         sign *= size != 0
     return np.asarray(sign | size | padding).astype(format.code_dtype)
+
+
+def hard_scales(rng: np.random.Generator, format: Format, rows: int, blocks: int) -> Array:
+    """Block scales, as values. Each row's lie close together or far apart, and a few are NaN. None is zero."""
+    middle, nan = (UE8M0_BIAS, 0xFF) if format is UE8M0 else (E4M3.one_code, 0x7F)
+    centres = rng.choice([middle] * 5 + [middle // 2, 3 * middle // 2], (rows, 1))
+    codes = np.rint(centres + rng.choice([0, 1, 4, 16, 40], (rows, 1)) * rng.standard_normal((rows, blocks)))
+    codes = np.where(rng.random(codes.shape) < 0.02 / blocks, nan, np.clip(codes, 0 if format is UE8M0 else 1, nan - 1))
+    return codes.astype(np.uint8).view(format.dtype)
 
 
 def hard_problem(

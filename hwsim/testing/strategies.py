@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -22,7 +23,9 @@ from hwsim.layout.swizzles import Swizzle
 from hwsim.numerics.arrays import Array, codes_of, operand_dtypes
 from hwsim.numerics.conversion import convert
 from hwsim.numerics.formats import FloatFormat, Format, TypeLike, format_of
-from hwsim.testing.operands import hard_codes, hard_problem
+from hwsim.numerics.scales import RECIPES
+from hwsim.tcgen05.instruction_descriptor import KINDS, InstructionDescriptor, fields_of, kind_named
+from hwsim.testing.operands import hard_codes, hard_problem, hard_scales
 from hwsim.warpgroup import Descriptor, TensorMap, Tile
 from hwsim.warpgroup.descriptor import MAJORS
 
@@ -33,11 +36,14 @@ except ImportError as error:
 
 __all__ = [
     "Operands",
+    "ScaledOperands",
     "arrays",
     "bit_patterns",
     "descriptors",
+    "instruction_descriptors",
     "instructions",
     "operands",
+    "scaled_operands",
     "tensor_maps",
     "tile_configs",
     "tiles",
@@ -67,6 +73,16 @@ class Operands(NamedTuple):
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
+
+
+class ScaledOperands(NamedTuple):
+    """The names are `matmul`'s, so `matmul(**x._asdict(), arch=...)` takes them."""
+
+    a: Array
+    b: Array
+    c: Array
+    scale_a: Array
+    scale_b: Array
 
 
 def bit_patterns(dtype: TypeLike, *, finite: bool = False) -> st.SearchStrategy[int]:
@@ -178,6 +194,61 @@ def operands(
         return Operands(*((codes_of(x) * mask).view(x.dtype) for x, mask in zip(whole, masks, strict=True)))
 
     return problem()
+
+
+def scaled_operands(
+    format: str | tuple[str, str], shape: tuple[int, int, int], *, aim: str | Sequence[str] = AIMS[:4]
+) -> st.SearchStrategy[ScaledOperands]:
+    """As `operands`, with block scales. `format` is one of `hwsim.scales.quantize`, or a pair for A and B.
+
+    A failure shrinks to few scales other than one. With the aim "exact" alone, they are all 1 or 2.
+    """
+    first, second = (RECIPES[check_choice("format", each, tuple(RECIPES))] for each in operand_dtypes(format))
+    if first.scale is not second.scale:
+        raise InvalidInput(f"{format} mixes NVFP4 with an MX format, which no instruction does. Use one or the other.")
+    m, n, k = check_ints("shape", shape, 3, 1)
+    elements, blocks = operands(shape=(m, n, k), dtype=(first.element, second.element), aim=aim), -(-k // first.block)
+
+    @st.composite
+    def scales(draw: st.DrawFn, rows: int) -> Array:
+        rng, ones = np.random.default_rng(draw(_SEEDS)), np.ones((rows, blocks), first.scale.dtype)
+        if aim == "exact":
+            drawn = rng.integers(1, 3, ones.shape).astype(np.float32).astype(ones.dtype)
+        else:
+            drawn = hard_scales(rng, first.scale, rows, blocks)
+        return np.where(draw(_windows(ones.size, least=0)).reshape(ones.shape), drawn, ones)
+
+    return st.builds(lambda x, of_a, of_b: ScaledOperands(x.a, x.b, x.c, of_a, of_b.T), elements, scales(m), scales(n))
+
+
+def instruction_descriptors(
+    kind: str | None = None, *, cta_group: int = 1, ws: bool = False, sparse: bool = False, arch: str = "sm_100"
+) -> st.SearchStrategy[InstructionDescriptor]:
+    """Those that a `tcgen05.mma` with these qualifiers may use, with its kind's default block size."""
+
+    def is_legal(fields: InstructionDescriptor) -> bool:
+        mixes_halves = fields.kind == "f16" and fields.a != fields.b
+        return not mixes_halves and not fields.lint(cta_group=cta_group, ws=ws, arch=arch)
+
+    def simplest(kind: str) -> InstructionDescriptor:
+        return InstructionDescriptor(kind, 128 * cta_group, 64, next(iter(KINDS[kind].inputs)), sparse=sparse)
+
+    starts = [simplest(name) for name in (KINDS if kind is None else [kind_named(kind)])]
+    if not any(map(is_legal, starts)):
+        raise InvalidInput(f"No such instruction is legal: {starts[0].lint(cta_group=cta_group, ws=ws, arch=arch)[0]}.")
+
+    @st.composite
+    def descriptor(draw: st.DrawFn) -> InstructionDescriptor:
+        """One field after another takes any value that leaves it legal."""
+        fields = draw(st.sampled_from(list(filter(is_legal, starts))))
+        for each in fields_of(fields.kind):
+            if each.name not in ("sparse", "max_shift") and (each.name != "sparse_selector" or sparse):
+                same_b = fields.kind == "f16" and each.name == "a"
+                changes = ({each.name: value, **({"b": value} if same_b else {})} for value in each.codes)
+                fields = draw(st.sampled_from([x for x in (replace(fields, **y) for y in changes) if is_legal(x)]))
+        return fields
+
+    return descriptor()
 
 
 def _aimed(aim: str, seed: int, formats: tuple[Format, Format, Format], m: int, n: int, k: int) -> Sequence[Array]:

@@ -13,8 +13,10 @@ from hwsim.layout import Layout
 from hwsim.layout.swizzles import Swizzle
 from hwsim.memory import BankReport
 from hwsim.numerics.formats import TypeLike
+from hwsim.tcgen05 import TensorCore
+from hwsim.tcgen05.layouts import Cells
 from hwsim.testing.comparison import Mismatch
-from hwsim.viz import addresses, elements
+from hwsim.viz import addresses, elements, tensor_memory
 from hwsim.viz.canvas import Picture
 from hwsim.warpgroup import Descriptor, Tile
 
@@ -37,6 +39,8 @@ _PICTURES: dict[type, Callable[..., Picture]] = {
     Descriptor: addresses.descriptor,
     Tile: addresses.tile,
     BankReport: addresses.banks,
+    Cells: tensor_memory.cells,
+    TensorCore: tensor_memory.usage,
 }
 
 
@@ -44,7 +48,8 @@ def show(thing: object, title: str | None = None, **options: Any) -> Picture:
     """A picture of a layout, instruction, swizzle, descriptor, tile, bank report, explanation, `Vnni` or mismatch.
 
     An instruction takes `operand=`, a swizzle `dtype=`, and a descriptor `shape=`, `dtype=` and `major=`. A fragment
-    shows its layout, and a diagnosis its mismatch.
+    shows its layout, and a diagnosis its mismatch. For tensor memory, pass a `TensorCore`, or one of
+    `tcgen05.layouts` with the names of its `axes=`.
     """
     for candidate in (thing, getattr(thing, "mismatch", None), getattr(thing, "layout", None)):
         if draw := next((draw for kind, draw in _PICTURES.items() if isinstance(candidate, kind)), None):

@@ -32,11 +32,6 @@ def is_tcgen05(descriptor: Descriptor) -> bool:
     return descriptor.encode() >> 46 & 7 == 1
 
 
-def is_beyond_wgmma(descriptor: Descriptor) -> bool:
-    """Whether it has a tcgen05 mode whose addresses are not modelled."""
-    return is_tcgen05(descriptor) and bool(descriptor.encode() & (1 << 61 | 1 << 52))
-
-
 def line_width(descriptor: Descriptor) -> int:
     """The swizzle's width, also for tcgen05's mode 1."""
     return 128 if is_tcgen05(descriptor) and descriptor.encode() >> 61 == 1 else descriptor.swizzle

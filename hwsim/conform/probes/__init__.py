@@ -7,7 +7,18 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from hwsim.conform.probes import amx, compiled, descriptors, lanewise, movement, multiplies, questions, tma, x86
+from hwsim.conform.probes import (
+    amx,
+    compiled,
+    descriptors,
+    lanewise,
+    movement,
+    multiplies,
+    questions,
+    tensor_memory,
+    tma,
+    x86,
+)
 from hwsim.conform.probes.writing import Probe
 from hwsim.isa.chips import chip_of, is_amx
 
@@ -22,6 +33,8 @@ def all_probes(arch: str, kernels: Path = compiled.FOLDER) -> list[Probe]:
         return list(x86.probes())
     chip = chip_of(arch)
     found = [*multiplies.probes(chip), *movement.probes(chip), *lanewise.probes(chip), *compiled.probes(chip, kernels)]
+    if chip.number in (100, 103):
+        found += tensor_memory.probes(chip)
     if chip.number == 90:
         found += [*descriptors.probes(), *tma.probes(), *questions.probes()]
     return found

@@ -102,6 +102,8 @@ class TensorRaces:
             self._note_missing_fence(access._replace(rows=issuers.fenced[which]))
         in_doubt = []
         for earlier, conflicts in self._by_earlier_use(inspection.conflicts):
+            if earlier is use and not is_recorded:  # both CTAs of a pair free their columns at once
+                continue
             if stores_the_same and earlier.queue == STORES:
                 partners = None if conflicts.partners is None else which[conflicts.partners]
                 is_same = stores_the_same(which[conflicts.entry], partners)

@@ -18,6 +18,7 @@ from hwsim.testing.diagnosis import (
     placement,
     registers,
     rounding,
+    scaling,
     vendors,
 )
 from hwsim.testing.diagnosis.case import Case
@@ -41,12 +42,15 @@ FAMILIES = (
     Family(rounding.other_schedules),
     Family(vendors.flushed_subnormals),
     Family(vendors.other_fp8),
+    Family(scaling.other_kinds),
     Family(constants.leaked_nans),
     Family(constants.unwritten_outputs),
     Family(placement.transposed_outputs),
     Family(registers.misplaced_accumulators),
     Family(placement.permuted_stores),
     Family(datatypes.other_types),
+    Family(scaling.misread_scales),
+    Family(scaling.misread_nibbles),
     Family(loads.transposes),
     Family(loops.k_blocks),
     Family(loads.vnni),

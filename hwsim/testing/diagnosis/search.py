@@ -12,6 +12,7 @@ import numpy as np
 
 from hwsim.errors import HwsimError, HwsimWarning, InvalidInput, check_ints
 from hwsim.gemm.problem import Options, pose
+from hwsim.gemm.scaled import Scales
 from hwsim.isa import Instruction
 from hwsim.isa.chips import DEFAULT_ARCH
 from hwsim.numerics.arrays import ArrayLike, BitArray, as_bits, as_bits_of
@@ -70,6 +71,9 @@ def diagnose(
     dtype: TypeLike = None,
     acc: TypeLike = None,
     *,
+    scale_a: ArrayLike | None = None,
+    scale_b: ArrayLike | None = None,
+    kind: str | None = None,
     tile: tuple[int, int, int] | None = None,
     previous: ArrayLike | None = None,
 ) -> Diagnosis:
@@ -77,14 +81,16 @@ def diagnose(
 
     Args:
         actual: The kernel's (m, n) output. One narrower than the accumulator is taken to be rounded to nearest.
+        scale_a: With `scale_b` and `kind`, block scales as for `matmul`: those that you meant, not as they were stored.
         tile: The kernel's (m, n, k) tile. By default, the whole problem and the commonest sizes are tried.
         previous: What the accumulator may have held before the kernel, if you suspect that it was not cleared.
     """
     output, sizes = as_bits(actual, "actual"), None if tile is None else check_ints("tile", tile, 3, 8)
-    cases = [_case(a, b, output, c, dtype, arch, unit, acc)]
+    scales = Scales(scale_a, scale_b, kind)
+    cases = [_case(a, b, output, c, dtype, arch, unit, acc, scales)]
     if acc is None and c is None and output.format is F16 and cases[0].formats[2] is not F16:
         with contextlib.suppress(HwsimError):  # it may have been accumulated in f16, or only stored so
-            cases.append(_case(a, b, output, c, dtype, arch, unit, F16))
+            cases.append(_case(a, b, output, c, dtype, arch, unit, F16, scales))
     if sizes and max(sizes[:2]) * sizes[2] * cases[0].formats[0].bits > 1 << 21:
         raise InvalidInput(f"tile is {sizes}, which is more than shared memory holds. Pass the kernel's own.")
     if previous is not None and np.shape(previous) != output.shape:
@@ -150,8 +156,9 @@ def _case(
     arch: str,
     unit: Any,
     acc: TypeLike,
+    scales: Scales,
 ) -> Case:
-    problem = pose(a, b, c, dtype, Options(arch, unit, acc, None, 1, False, None, None))
+    problem = pose(a, b, c, dtype, Options(arch, unit, acc, None, 1, False, None, None, scales=scales))
     if (
         len(problem.result_shape) != 2
         or actual.shape != problem.result_shape
@@ -170,4 +177,6 @@ def _case(
     left, right, addend = (x.codes.reshape(x.shape[-2:]) for x in (problem.a, problem.b, problem.c))
     formats, options = (path.a, path.b, path.d), {"arch": arch, "unit": unit}
     units = units_of(arch, unit, formats)
+    if scales.are_given:  # the operands carry their scales from here on, so only the rule is needed
+        options = {"arch": arch, "rule": path.rule}
     return Case(left, right.T, addend, actual.codes, formats, actual.format, options, path.k, units)
