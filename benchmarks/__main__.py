@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 import sys
 
-from benchmarks import conversions, interpreter, kernels, matmul, misdiagnosis, registers, tools
+from benchmarks import blackwell, conversions, interpreter, kernels, matmul, misdiagnosis, registers, tools
 
 GROUPS = {
     "gemm": matmul.against_blas,
     "amx": matmul.amx_against_blas,
+    "scaled": blackwell.scaled_against_blas,
     "awkward": matmul.awkward_values,
     "threads": matmul.thread_scaling,
     "instruction": matmul.against_mmasim,
@@ -20,6 +21,7 @@ GROUPS = {
     "fragment": registers.fragment_arithmetic,
     "layout": registers.layout_table,
     "ptx": kernels.against_matmul,
+    "tcgen05": blackwell.kernel_against_matmul,
     "interpreter": interpreter.against_tritons_interpreter,
     "launch": kernels.small_launch,
     "waves": kernels.peak_memory,

@@ -37,12 +37,14 @@ def with_triton(name: str, grid: tuple[int, ...], *args: Any, **keywords: Any) -
     os.environ["TRITON_DISABLE_LINE_INFO"] = "1"  # it names the files by their absolute paths
     from conformance.kernels import triton_kernels
 
-    return compile_triton(getattr(triton_kernels, name), grid, *args, ptx_version=87, **keywords)
+    version = 88 if keywords.get("arch") in ("sm_100", "sm_120") else 87
+    return compile_triton(getattr(triton_kernels, name), grid, *args, ptx_version=version, **keywords)
 
 
 def nvcc(name: str, *options: str) -> None:
     """Without NDEBUG, each assertion would put its file's absolute path into the PTX."""
-    command = ["nvcc", "-std=c++17", "-O3", "-DNDEBUG", "--expt-relaxed-constexpr", "-arch=sm_90a", f"{name}.cu"]
+    command = ["nvcc", "-std=c++17", "-O3", "-DNDEBUG", "--expt-relaxed-constexpr", f"{name}.cu"]
+    command.append("-arch=sm_100a" if "sm100" in name or "-DBLACKWELL" in options else "-arch=sm_90a")
     if name.startswith(("cute", "cutlass")):
         headers = importlib.metadata.distribution("nvidia-cutlass").locate_file("cutlass_library/source/include")
         command.append(f"-I{headers}")
@@ -71,6 +73,24 @@ def triton_gemm_tma() -> Compiled:
     named = arrays(a=((100, 272), "f16"), b=((272, 104), "f16"), d=((100, 104), "f32"))
     maps = (TensorMap(array, (64, 64)) for array in named.values())
     return with_triton("gemm_tma", (2, 2), *maps, 272, BM=64, BN=64, BK=64), named
+
+
+def triton_sm100_specialised() -> Compiled:
+    named = arrays(a=((200, 272), "f16"), b=((272, 56), "f16"), d=((200, 56), "f32"))
+    maps = (TensorMap(array, box) for array, box in zip(named.values(), ((128, 64), (64, 64), (128, 64)), strict=True))
+    return with_triton("gemm_specialised", (2, 1), *maps, 272, BM=128, BN=64, BK=64, arch="sm_100"), named
+
+
+def triton_gemm_scaled(type: str, scale: str, side: int, arch: str) -> Compiled:
+    """Two tiles of D, and three steps along K. Packed e2m1 is an array of bytes."""
+    k, block, bk = (384, 16, 128) if scale == "e4m3" else (384, 32, 128)
+    stored = (k // 2, "u8") if type == "e2m1" else (k, type)
+    named = arrays(**{"a": ((2 * side, stored[0]), stored[1]), "b.T": ((side, stored[0]), stored[1])})
+    named |= arrays(**{"scale_a": ((2 * side, k // block), scale), "scale_b.T": ((side, k // block), scale)})
+    named |= arrays(d=((2 * side, side), "f32"))
+    given = (x.view(np.uint8) if x.dtype == format_of("ue8m0").dtype else x for x in named.values())
+    sizes = {"TYPE": type, "BLOCK": block, "BM": side, "BN": side, "BK": bk}
+    return with_triton("gemm_scaled", (2, 1), *given, side, k, **sizes, arch=arch, num_stages=2), named
 
 
 def triton_gemm_dequantising() -> Compiled:
@@ -123,16 +143,16 @@ def stream_k_gemm() -> Compiled:
     return with_nvcc("stream_k_gemm", (7,), 128, 0, *named.values(), 64, 64, 160), named
 
 
-def cutlass_gemm() -> Compiled:
+def cutlass_gemm(name: str = "cutlass_gemm", n: int = 56, *options: str) -> Compiled:
     """CUTLASS's host code chooses the launch and fills the struct. The last tile along each axis is ragged."""
-    m, n, k = 200, 56, 328
+    m, k = 200, 328
     named = arrays(**{"a": ((m, k), "f16"), "b.T": ((n, k), "f16"), "d": ((m, n), "f32")})
     with tempfile.TemporaryDirectory() as folder:
         host = f"{folder}/host"
-        nvcc("cutlass_gemm_host", "-o", host, "-Xcompiler=-ftrivial-auto-var-init=zero")  # no junk in the padding
+        nvcc("cutlass_gemm_host", "-o", host, "-Xcompiler=-ftrivial-auto-var-init=zero", *options)  # clean padding
         plan = json.loads(subprocess.check_output([host, str(m), str(n), str(k)]))
     params = {"struct": plan["struct"], "fields": plan["fields"]}
-    call = with_nvcc("cutlass_gemm", tuple(plan["grid"]), plan["block"], plan["shared"], params)
+    call = with_nvcc(name, tuple(plan["grid"]), plan["block"], plan["shared"], params)
     return replace(call, cluster=(2, 1, 1)), named
 
 
@@ -161,6 +181,12 @@ KERNELS: dict[str, Callable[[], Compiled]] = {
     **{build.__name__: build for build in (wmma_gemm, specialised_gemm, cute_gemm, scalar)},
     "triton_gemm_two_ctas": partial(triton_gemm, "f16", "", (200, 128, 144), (128, 64, 32), num_ctas=2),
     **{build.__name__: build for build in (multicast_gemm, stream_k_gemm, cutlass_gemm, grid_scan, cluster_histogram)},
+    "triton_sm100_gemm": partial(triton_gemm, "bf16", "", (144, 64, 272), (128, 64, 64), arch="sm_100"),
+    "triton_sm100_specialised": triton_sm100_specialised,
+    "triton_sm100_mxfp8": partial(triton_gemm_scaled, "e4m3", "ue8m0", 128, "sm_100"),
+    "triton_sm100_nvfp4": partial(triton_gemm_scaled, "e2m1", "e4m3", 128, "sm_100"),
+    "cutlass_sm100_gemm": partial(cutlass_gemm, "cutlass_sm100_gemm", 120, "-DBLACKWELL"),
+    "triton_sm120_mxfp4": partial(triton_gemm_scaled, "e2m1", "ue8m0", 32, "sm_120"),
 }
 
 

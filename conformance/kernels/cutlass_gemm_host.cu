@@ -1,4 +1,5 @@
-// `cutlass_gemm_host M N K` prints, as JSON, the launch that CUTLASS's host code plans for cutlass_gemm.cu.
+// `cutlass_gemm_host M N K` prints, as JSON, the launch that CUTLASS's host code plans for cutlass_gemm.cu; or
+// with -DBLACKWELL, for cutlass_sm100_gemm.cu.
 //
 // It needs no GPU. The matrices have made-up addresses, and a stand-in for the driver fills each tensor map with a
 // note of its arguments. In the output, the maps and the pointer to D are "fields", with zeros in their place.
@@ -7,7 +8,11 @@
 #include <cstdlib>
 #include <cstring>
 
+#ifdef BLACKWELL
+#include "cutlass_sm100_gemm.cu"
+#else
 #include "cutlass_gemm.cu"
+#endif
 
 constexpr int RANK = 3;  // K, then M or N, then the batch
 
@@ -65,7 +70,11 @@ int main(int count, char** words) {
   const auto d = reinterpret_cast<float*>(0xD000000);
 
   Gemm::Arguments arguments;
+#ifdef BLACKWELL
+  arguments.problem_shape = {m, n, k, 1};
+#else
   arguments.problem_shape = {m, n, k};
+#endif
   arguments.mainloop = {a, {k, {}, m * k}, b, {k, {}, n * k}};
   arguments.epilogue.ptr_D = d;
   arguments.epilogue.dD = {n, {}, m * n};
@@ -77,6 +86,10 @@ int main(int count, char** words) {
   printf(R"("shared": %d, "fields": [)", Gemm::SharedStorageSize);
   print_map(params, *params.mainloop.tma_load_a.get_tma_descriptor(), "a", a);
   print_map(params, *params.mainloop.tma_load_b.get_tma_descriptor(), "b.T", b);
+#ifdef BLACKWELL  // these serve only a cluster shape that is chosen at the launch
+  cut_out(params, *params.mainloop.tma_load_a_fallback.get_tma_descriptor());
+  cut_out(params, *params.mainloop.tma_load_b_fallback.get_tma_descriptor());
+#endif
   printf(R"([%ld, "d"]], "struct": ")", cut_out(params, params.epilogue.ptr_D));
   for (size_t i = 0; i < sizeof params; ++i) printf("%02x", reinterpret_cast<unsigned char*>(&params)[i]);
   puts(R"("})");

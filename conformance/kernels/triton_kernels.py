@@ -51,6 +51,49 @@ def gemm_tma(
 
 
 @triton.jit
+def gemm_specialised(
+    a: tl.tensor, b: tl.tensor, d: tl.tensor, k: tl.tensor, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr
+) -> None:
+    """The same again, with warps of their own for the loads and for the multiplies."""
+    row, col = tl.program_id(0) * BM, tl.program_id(1) * BN
+    total = tl.zeros((BM, BN), tl.float32)
+    for start in tl.range(0, k, BK, warp_specialize=True):
+        total = tl.dot(a.load([row, start]), b.load([start, col]), total)
+    d.store([row, col], total)
+
+
+@triton.jit
+def gemm_scaled(
+    a: tl.tensor,
+    b: tl.tensor,
+    scale_a: tl.tensor,
+    scale_b: tl.tensor,
+    d: tl.tensor,
+    n: tl.tensor,
+    k: tl.constexpr,
+    TYPE: tl.constexpr,
+    BLOCK: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+) -> None:
+    """D = A @ B with block scales. B and its scales are stored as (n, k), and e2m1 two to a byte."""
+    PER_BYTE: tl.constexpr = 2 if TYPE == "e2m1" else 1
+    rows = tl.program_id(0) * BM + tl.arange(0, BM)
+    cols = tl.program_id(1) * BN + tl.arange(0, BN)
+    total = tl.zeros((BM, BN), tl.float32)
+    for step in range(k // BK):
+        bytes = step * (BK // PER_BYTE) + tl.arange(0, BK // PER_BYTE)
+        blocks = step * (BK // BLOCK) + tl.arange(0, BK // BLOCK)
+        left = tl.load(a + rows[:, None] * (k // PER_BYTE) + bytes[None, :])
+        right = tl.load(b + cols[None, :] * (k // PER_BYTE) + bytes[:, None])
+        of_left = tl.load(scale_a + rows[:, None] * (k // BLOCK) + blocks[None, :])
+        of_right = tl.load(scale_b + cols[:, None] * (k // BLOCK) + blocks[None, :])
+        total = tl.dot_scaled(left, of_left, TYPE, right, of_right, TYPE, total)
+    tl.store(d + rows[:, None] * n + cols[None, :], total)
+
+
+@triton.jit
 def gemm_dequantising(
     a: tl.tensor,
     weights: tl.tensor,

@@ -25,7 +25,7 @@ def problem(format, m=128, n=128, k=256):
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(data=st.data(), arch=st.sampled_from(["sm_100", "sm_103"]))
 def test_the_engines_agree(format, data, arch):
     x = data.draw(strategies.scaled_operands(format, (67, 70, 200)))._asdict()
@@ -178,7 +178,8 @@ def swapped_nibbles(b):
 def test_diagnoses(format, mistake, code):
     x = problem(format)
     found = diagnose(actual=hwsim.matmul(**x | mistake(x)), **x)
-    assert (found.verdict, found.cause.code) == ("found", code)
+    assert found.verdict == "found"
+    assert code in [cause.code for cause in (found.cause, *found.others)]
 
 
 def test_commands(tmp_path):

@@ -14,6 +14,12 @@ from hwsim.warpgroup import TensorMap
 from tests.support import assert_same_bits, random_matrix
 
 KERNELS = {probe.name.removeprefix("kernel-"): probe.build() for probe in compiled.probes(CHIPS["sm_90"])}
+BLACKWELL = {
+    probe.name.removeprefix("kernel-"): probe.build()
+    for arch in ("sm_100", "sm_120")
+    for probe in compiled.probes(CHIPS[arch])
+    if re.search("sm1[02]0", probe.name)
+}
 
 
 def results(name):
@@ -25,6 +31,13 @@ def results(name):
 @pytest.mark.parametrize("name", [name for name, built in KERNELS.items() if built.expected])
 def test_each_gemm_equals_matmul(name):
     assert_same_bits(results(name)["d"], KERNELS[name].expected()["d"])
+
+
+@pytest.mark.parametrize("name", BLACKWELL)
+def test_each_blackwell_gemm_equals_matmul(name):
+    job, expected = BLACKWELL[name]
+    assert re.search(r"tcgen05\.mma|\.block_scale", job.source)
+    assert_same_bits(job.launch()[0]["d"], expected()["d"])
 
 
 def test_the_chip_decides_the_arithmetic():

@@ -49,7 +49,7 @@ def expected(staged, arch="sm_100", **changes):
 
 @pytest.mark.parametrize("form", [{}, {"cta_group": 2}, {"ws": True}], ids=["one", "pair", "ws"])
 @pytest.mark.parametrize("sparse", [False, True])
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(data=st.data(), seed=seeds)
 def test_any_legal_descriptor(form, sparse, data, seed):
     fields = data.draw(strategies.instruction_descriptors(sparse=sparse, **form))

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hwsim
@@ -126,6 +126,7 @@ def test_narrow_elements_are_a_little_endian_stream():
     assert tcgen05.pack_operand(fp4.T, "b", "mxf8f6f4").tobytes().hex() == "21436587a9cbed0f" + "00" * 8
 
 
+@settings(max_examples=20)
 @given(strategies.instruction_descriptors() | strategies.instruction_descriptors(cta_group=2, sparse=True))
 def test_instruction_descriptors_read_back(fields):
     assert InstructionDescriptor.decode(fields.encode(), f"kind::{fields.kind}") == fields

@@ -11,6 +11,7 @@ from hwsim.ptx.instructions import (  # noqa: F401
     copies,
     fences,
     heap,
+    launch_control,
     matrices,
     mbarriers,
     memory,

@@ -31,9 +31,10 @@ class Receivers(NamedTuple):
         return None if self.authors is None else self.authors.repeat(pieces)
 
 
-def multicast_receivers(wave: CheckedWave, threads: Threads, mask: Source) -> tuple[Array, Array]:
-    """For each bit of each thread's mask, the thread's index and the CTA that it names."""
-    masks, ranks = wave.read(mask, threads), wave.axis.ranks
+def multicast_receivers(wave: CheckedWave, threads: Threads, mask: Source | None) -> tuple[Array, Array]:
+    """For each bit of each thread's mask, the thread's index and the CTA that it names. None names them all."""
+    ranks = wave.axis.ranks
+    masks = np.full(threads.count, (1 << ranks) - 1) if mask is None else wave.read(mask, threads)
     if wrong := threads.where(masks >> ranks != 0):
         raise wrong.fault(f"the mask {masks.max():#x} names a rank beyond the cluster's {ranks} CTAs.")
     if wrong := threads.where(masks == 0):
@@ -50,6 +51,7 @@ class Landing:
         self._target, self._barrier = site.pointer(target, space), site.pointer(barrier, space and "cluster")
         self._mask = None if mask is None else site.control(mask, 16)
         self._use, self._is_async_proxy = mbarriers.barrier_use(site, queue="mbarrier"), is_async_proxy
+        self._goes_to_all = "multicast::cluster::all" in site
         self._cta_group = 2 if "cta_group::2" in site else 1
         if self._cta_group == 2:
             site.require("sm_100a")
@@ -61,7 +63,7 @@ class Landing:
             raise threads.fault(f"cta_group::2 needs pairs of CTAs, but a cluster has {wave.axis.ranks}.")
         at = mbarriers.locate_barriers(wave, self._barrier, threads)
         addresses = wave.addresses(self._target, threads) & 0xFFFFFFFF
-        if self._mask is None:
+        if self._mask is None and not self._goes_to_all:
             ctas, offsets = spaces.split_shared(addresses, threads.ids, may_be_remote=self._target.space != "shared")
             if wrong := threads.where(ctas // self._cta_group != at.offsets // at.region.pitch // self._cta_group):
                 raise wrong.fault("the mbarrier is in another CTA than the destination. Map both to one rank.")

@@ -52,7 +52,8 @@ def use_barriers(wave: CheckedWave, use: Use, at: Located) -> Array:
             "initialised. Put mbarrier.init and a barrier before it.",
         )
     if checks.are_on:
-        checks.access(use, at, authors=checks.agents.mbarriers(numbers, is_async_proxy=False) if use.queue else None)
+        is_copy = use.queue == "mbarrier"
+        checks.access(use, at, authors=checks.agents.mbarriers(numbers, is_async_proxy=False) if is_copy else None)
     return numbers
 
 

@@ -207,10 +207,11 @@ def _shift(site: Site) -> Run:
 
 @decodes(f"tcgen05.commit {GROUPS} mbarrier::arrive::one [shared::cluster] [multicast::cluster] b64")
 def _commit(site: Site) -> Run:
+    """It is in the queue itself, so a wait for a later one covers its use of its mbarrier too."""
     prepare(site)
     given, use = (
         site.operands("barrier mask", mask="multicast::cluster" in site),
-        mbarriers.barrier_use(site, queue="mbarrier"),
+        mbarriers.barrier_use(site, role=Role.TENSOR, queue=QUEUE),
     )
     pointer, mask = site.pointer(given.barrier), None if given.mask is None else site.control(given.mask, 16)
     site.step.effects = Effect.HANDS_OVER

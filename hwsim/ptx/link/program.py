@@ -110,6 +110,8 @@ class Effect(Flag):
     READS_CONSTANTS = auto()
     """It only reads what no thread changes."""
     USES_WARPGROUP = auto()
+    CANCELS = auto()
+    """It may keep a cluster from starting."""
     ONLY_COMPUTES = PURE | PRIVATE | READS_CONSTANTS
 
 

@@ -13,6 +13,7 @@ from typing import Generic
 import numpy as np
 
 from hwsim.errors import Hazard
+from hwsim.ptx.link.program import Effect
 from hwsim.ptx.machine.scheduler import Pause
 from hwsim.ptx.machine.setup import Setup
 from hwsim.ptx.machine.wave import Checks, Wave
@@ -40,6 +41,9 @@ class Grid(Generic[Checks]):
         self._capacity, self._wave_size, self._alone = capacity, wave_size, alone
         self._waves: deque[Wave[Checks]] = deque()
         self._admitted = self._finished_steps = 0
+        self._uncancelled, setup.cancel = setup.geometry.clusters, self._cancel
+        if Effect.CANCELS in setup.flow.effects:  # so that even a small grid has requests that are granted
+            self._wave_size = min(wave_size, -(-self._uncancelled // 2))
 
     @property
     def steps(self) -> int:
@@ -49,7 +53,8 @@ class Grid(Generic[Checks]):
     @property
     def finished_ctas(self) -> int:
         running = sum(wave.scheduler.live.ctas.size for wave in self._waves)
-        return self._admitted * self._setup.geometry.ranks - running
+        cancelled = self._setup.geometry.clusters - self._uncancelled
+        return (self._admitted + cancelled) * self._setup.geometry.ranks - running
 
     def run(self) -> Wave[Checks] | None:
         """Gives the wave that came to the breakpoint, if one did."""
@@ -82,7 +87,7 @@ class Grid(Generic[Checks]):
     def _admit(self) -> bool:
         ranks, first = self._setup.geometry.ranks, self._admitted
         resident = sum(np.unique(wave.scheduler.live.ctas // ranks).size for wave in self._waves)
-        end = min(first + self._wave_size, first + self._capacity - resident, self._setup.geometry.clusters)
+        end = min(first + self._wave_size, first + self._capacity - resident, self._uncancelled)
         if self._alone is not None and first <= self._alone < end:
             end = max(first + 1, self._alone)
         if end <= first:
@@ -90,6 +95,13 @@ class Grid(Generic[Checks]):
         self._waves.appendleft(self._start(range(first, end)))
         self._admitted = end
         return True
+
+    def _cancel(self) -> int | None:
+        """From the end, since a chip does not take them in the order of launch."""
+        if self._uncancelled == self._admitted or self._uncancelled - 1 == self._alone:
+            return None
+        self._uncancelled -= 1
+        return self._uncancelled
 
     def _retire(self, wave: Wave[Checks]) -> None:
         self._finished_steps += int(wave.scheduler.steps_by_cta.sum())
@@ -110,7 +122,7 @@ class Grid(Generic[Checks]):
         polls = dict.fromkeys(poll for wave in self._waves for poll in wave.scheduler.idling.polls.values())
         sentences = ["No thread can go on", *groups, *(f"Nothing changes {poll}" for poll in list(polls)[:2])]
         geometry = self._setup.geometry
-        unstarted = (geometry.clusters - self._admitted) * geometry.ranks
+        unstarted = (self._uncancelled - self._admitted) * geometry.ranks
         if unstarted and any(wave.scheduler.is_polling for wave in self._waves):
             held = f"{geometry.sms} SMs hold {self._capacity * geometry.ranks} of this kernel at once"
             sentences += [

@@ -31,6 +31,8 @@ class Setup:
     max_steps: int
     on_steps: Callable[[], object] = lambda: None
     """Called every few hundred steps."""
+    cancel: Callable[[], int | None] = lambda: None
+    """Gives a cluster that has not started and now never will, if there is one."""
     random: Random | None = None
     late_steps: frozenset[int] = frozenset()
     """The numbers of those that run only when no other can."""

@@ -5,9 +5,10 @@ import sys
 from collections import Counter
 
 from tests.ptx.mutants.study import MISSED, Study
-from tests.ptx.test_compiled import KERNELS
+from tests.ptx.test_compiled import BLACKWELL, KERNELS
 
 gc.set_threshold(1_000_000)  # the twin makes millions of tuples
+KERNELS = KERNELS | BLACKWELL
 totals = Counter()
 for name in sys.argv[1:] or KERNELS:
     counts = Counter()

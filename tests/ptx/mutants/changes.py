@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-_INSTRUCTION = re.compile(r"(?<![\w.])(?P<opcode>[a-z]+(?:\.[\w:]+)+)(?P<operands>[^;{}]*);")
+_INSTRUCTION = re.compile(r"(?<![\w.])(?P<opcode>[a-z][a-z0-9]*(?:\.[\w:]+)+)(?P<operands>[^;{}]*);")
 _DELETABLE = re.compile(
     r"(bar|barrier)\.(?!red)|fence\.|membar\.|mbarrier\.(arrive|expect_tx|init)|cp\.async\.mbarrier"
-    r"|.*\.(commit_group|wait_group|wait_all)|wgmma\.fence"
+    r"|.*\.(commit_group|wait_group|wait_all)|wgmma\.fence|tcgen05\.(commit|wait|fence|dealloc)"
 )
 _IS_SIGNAL = re.compile(r"(ld|st|atom|red|mbarrier|barrier\.cluster)\.")
 _NOTHING = "nanosleep.u32 0;"  # it may follow a guard

@@ -7,6 +7,7 @@ from hwsim.memory.order.stamps import AGENT_MASK
 from hwsim.ptx.checks.observer import Checks
 from hwsim.ptx.checks.ordering import Ordering
 from hwsim.ptx.checks.phases import Phases
+from hwsim.ptx.checks.tensor_races import TensorRaces
 from hwsim.ptx.host import running
 from tests.ptx.oracle.events import SCOPES, Event, Place, Thread
 
@@ -46,6 +47,8 @@ class _Tracing(Checks):
         super().__init__(wave, attempt)
         self.wave, self.trace, self.uses_of_barriers = wave, trace, Counter()
         self.ordering, self.phases = _TracingOrdering(wave, self.agents), _TracingPhases(wave, self.agents)
+        if wave.setup.program.cta_group:
+            self.tensor_races = _TracingTensorRaces(wave, self.agents)
         self._signalling, self._landing = None, defaultdict(list)
         self._count, wave.mbarriers.count = wave.mbarriers.count, self._count_signals
 
@@ -80,6 +83,9 @@ class _Tracing(Checks):
         if "wait_group" in words or "wait_all" in words:
             pending = 0 if "wait_all" in words else pending_of(self.trace.source, step)
             self.emit("wait_group", active, queue=queue, pending=pending, reads_only="read" in words)
+        if words[:2] in (["tcgen05", "wait::ld"], ["tcgen05", "wait::st"]):
+            self.emit("commit", active, queue=f"tcgen05.{words[1][-2:]}")
+            self.emit("wait_group", active, queue=f"tcgen05.{words[1][-2:]}")
         if words[:3] == ["fence", "proxy", "async"]:
             self.emit("proxy_fence", active, space=words[3] if words[3:] else None)
         elif words[:2] == ["fence", "mbarrier_init"]:
@@ -124,6 +130,8 @@ class _Tracing(Checks):
         if words[0] == "mbarrier":
             kind = "expect" if words[1] == "expect_tx" else "arrive"
             fields = _semantics(words, "release" if kind == "arrive" else "relaxed", "cta")
+        elif words[0] == "tcgen05":
+            kind = "tensor_arrive"
         elif "mbarrier" in words:
             kind = "copy_arrive"
         lasts = {number: index for index, number in enumerate(numbers.tolist()) if number in completed}
@@ -183,6 +191,18 @@ class _TracingOrdering(Ordering):
     def pass_cluster_barrier(self, threads):
         self._wave.checks.meet("bar_wait", threads, self._phases(threads, 1), scope="cluster")
         super().pass_cluster_barrier(threads)
+
+
+class _TracingTensorRaces(TensorRaces):
+    def access(self, use, issuers, touches, **options):
+        """A warp's first lane stands for it."""
+        checks, kind = self._wave.checks, "write" if use.writes else "read"
+        for area, which, ctas in touches:
+            for position, cta in zip(issuers.ids[which].tolist(), ctas.tolist(), strict=True):
+                for strip in area.strips[:: area.run_length].tolist():
+                    place = Place(self._wave.first_cta + cta, 2**24 + strip, area.run_length)
+                    checks.trace.events.append(checks.event(kind, position, place, queue=use.queue))
+        return super().access(use, issuers, touches, **options)
 
 
 class _TracingPhases(Phases):

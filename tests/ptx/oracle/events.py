@@ -14,6 +14,7 @@
 | `arrive`, `expect` | `place`, `phase`, `completes`, `sem`, `scope` | `mbarrier.arrive`, `mbarrier.expect_tx` |
 | `copy_arrive` | `place`, `phase`, `completes` | `cp.async.mbarrier.arrive`, where it is issued |
 | `complete_tx` | `place`, `phase`, `completes` | Ends a bulk load, straight after its accesses |
+| `tensor_arrive` | `place`, `phase`, `completes` | `tcgen05.commit`, where it is issued |
 | `wait` | `place`, `phase`, `sem`, `scope`, `blind` | A wait that returned true; if `blind`, any other |
 | `exit` | | |
 | `stuck` | | The thread can never go on |
@@ -28,7 +29,7 @@ from typing import NamedTuple
 SCOPES = ("cta", "cluster", "gpu", "sys")
 RELEASING = ("release", "acq_rel", "sc")
 ACQUIRING = ("acquire", "acq_rel", "sc")
-SIGNALS = ("arrive", "expect", "copy_arrive", "complete_tx")  # what counts towards a phase
+SIGNALS = ("arrive", "expect", "copy_arrive", "complete_tx", "tensor_arrive")  # what counts towards a phase
 MBARRIER_USES = (*SIGNALS, "wait")
 
 
@@ -41,7 +42,7 @@ class Thread(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Bytes of the shared memory of `cta`, or of global memory if that is None."""
+    """Bytes of the shared memory of `cta`, or of global memory if that is None. Tensor memory lies past 2^24."""
 
     cta: int | None
     start: int

@@ -93,8 +93,9 @@ class Graph:
         return self._node(event=index, stub=True)
 
     def _add(self, index, event, state):
-        node = self._node(state.last, event=index)
-        if event.kind in ("copy_arrive", "complete_tx"):
+        in_order = state.queues[event.queue].accesses if event.queue in ("tcgen05", "tcgen05.st") else None
+        node = self._node(state.last, in_order, event=index)
+        if event.kind in ("copy_arrive", "complete_tx", "tensor_arrive"):
             self._completion(index, event, state, node)
         elif event.queue and event.place:
             self._asynchronous_access(index, event, state)
@@ -209,6 +210,10 @@ class Graph:
         """An asynchronous signal releases the copies that it tracks, to a wait of any scope."""
         queue = state.queues.pop("mbarrier", Queue()) if event.kind == "complete_tx" else state.queues["cp.async"]
         published = self._node(queue.accesses, node if self.loose else None)
+        if (
+            event.kind == "tensor_arrive"
+        ):  # it comes after the thread's tcgen05 work, and so after all that preceded that
+            published = self._node(state.queues["tcgen05"].accesses, node)
         writes, releases = self._latest(event.place)
         releases = self._extended(releases, _at_the_mbarrier(event), "sys", published)
         self._signal(index, event, History(writes, releases))
