@@ -181,7 +181,7 @@ KERNELS: dict[str, Callable[[], Compiled]] = {
     **{build.__name__: build for build in (wmma_gemm, specialised_gemm, cute_gemm, scalar)},
     "triton_gemm_two_ctas": partial(triton_gemm, "f16", "", (200, 128, 144), (128, 64, 32), num_ctas=2),
     **{build.__name__: build for build in (multicast_gemm, stream_k_gemm, cutlass_gemm, grid_scan, cluster_histogram)},
-    "triton_sm100_gemm": partial(triton_gemm, "bf16", "", (144, 64, 272), (128, 64, 64), arch="sm_100"),
+    "triton_sm100_gemm": partial(triton_gemm, "bf16", "", (144, 128, 272), (128, 128, 64), arch="sm_100", num_warps=8),
     "triton_sm100_specialised": triton_sm100_specialised,
     "triton_sm100_mxfp8": partial(triton_gemm_scaled, "e4m3", "ue8m0", 128, "sm_100"),
     "triton_sm100_nvfp4": partial(triton_gemm_scaled, "e2m1", "e4m3", 128, "sm_100"),

@@ -73,11 +73,16 @@ def describe_strip(strip: int) -> str:
     return f"tensor memory at lanes {STRIP_LANES * row}-{STRIP_LANES * (row + 1) - 1}, column {column}"
 
 
+def blank_cells(ctas: int) -> Array:
+    """As [CTA, lane, column], but stored column by column, so that an accumulator is one contiguous block."""
+    return np.zeros((ctas, COLUMNS, LANES), np.uint32).swapaxes(1, 2)
+
+
 class TensorMemory:
     """`cells` is [CTA, lane, column], and `is_written` [CTA, strip]. Each CTA has an SM to itself."""
 
     def __init__(self, ctas: int) -> None:
-        self.cells = np.zeros((ctas, LANES, COLUMNS), np.uint32)
+        self.cells = blank_cells(ctas)
         self.is_written = np.zeros((ctas, STRIPS), bool)
         self.is_allocated = np.zeros((ctas, COLUMNS // GRANULE), bool)
 

@@ -8,7 +8,7 @@ one batched product, whose items are the parts of all CTAs.
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,8 +103,8 @@ class Mma(Operation):
         rule = self._path.rule
         chosen = engine_for(rule, engine, c.codes.size * self._path.k)
         self._path.warn_if_assumed()
-        if self._metadata is None:
-            d = rule.apply(a, b, c, chosen).codes
+        if self._metadata is None:  # every rule treats A and B alike, and D is stored column by column
+            d = rule.apply(*(each.with_codes(each.codes.swapaxes(1, 2)) for each in (b, a, c)), chosen).codes.swapaxes(1, 2)
         else:  # each row meets its own rows of B, so it is a product of its own
             ks = self._stored_ks(_gathered(cells, ctas, self._metadata, 4)).reshape(a.shape)
             items = (rule.apply(a[i, :, None], b[i, ks[i]], c[i, :, None], chosen) for i in range(len(ks)))
@@ -233,9 +233,19 @@ class Mma(Operation):
         """K, where two packed elements count as one."""
         return k // 2 if self._fields.kind in PACKED_KINDS else k
 
-    def _block_at(self, ctas: Array, address: Address, columns: int) -> tuple[Array, Array, slice]:
-        """An index into the cells that gives [CTA, part, row, column]."""
-        return ctas[:, None, None], self._lanes + address.lane, slice(address.column, address.column + columns)
+    def _block_at(self, cells: Array, ctas: Array, address: Address, columns: int) -> tuple[Array, tuple[Any, ...]]:
+        """A view of the cells as [CTA, column, part, row], and an index into it that copies as little as it can."""
+        is_run = ctas[-1] - ctas[0] + 1 == ctas.size
+        where = slice(ctas[0], ctas[-1] + 1) if is_run else ctas, slice(address.column, address.column + columns)
+        by_column = cells.swapaxes(1, 2)
+        if self._lanes.size == LANES:
+            return by_column.reshape(len(cells), -1, *self._lanes.shape), where
+        return by_column.reshape(len(cells), -1, 4, 2, 16)[:, :, :, address.lane // 16], where
+
+    def _read_block(self, cells: Array, ctas: Array, address: Address, columns: int) -> Array:
+        """As [CTA, part, row, column]. It may be a view."""
+        view, where = self._block_at(cells, ctas, address, columns)
+        return view[where].reshape(ctas.size, columns, *self._lanes.shape).transpose(0, 2, 3, 1)
 
     def _inputs(self, cells: Array, ctas: Array, fetched: Fetched) -> _Inputs:
         fields, (parts, rows) = self._fields, self._lanes.shape
@@ -243,7 +253,7 @@ class Mma(Operation):
             a = self._from_shared(fetched["A"], fields.a, fields.stored_k, fields.transpose_a)
             a = np.broadcast_to(a[:, None], (ctas.size, parts, rows, fields.stored_k))
         else:
-            words = np.ascontiguousarray(cells[self._block_at(ctas, Address(self._operands.a), self._a_columns)])
+            words = np.ascontiguousarray(self._read_block(cells, ctas, Address(self._operands.a), self._a_columns))
             a = codes_in(words.view(np.uint8), FORMATS[fields.a], fields.kind, is_shared=False)
 
         b = self._from_shared(fetched["B"], fields.b, fields.k, fields.transpose_b)
@@ -254,9 +264,9 @@ class Mma(Operation):
         b = b.reshape(ctas.size, parts, self._width, fields.k).swapaxes(2, 3)
 
         if self._operands.enable_input_d:
-            c = cells[self._block_at(ctas, self._d, self._width)]
+            c = self._read_block(cells, ctas, self._d, self._width)
         else:
-            c = np.zeros((ctas.size, parts, rows, self._width), np.uint32)
+            c = np.zeros((ctas.size, parts, self._width, rows), np.uint32).swapaxes(2, 3)
         if self._scales is None:
             return _Inputs(a, b, c, None, None)
         return _Inputs(a, b, c, _gathered(cells, ctas, self._scales[0], 8), _gathered(cells, ctas, self._scales[1], 8))
@@ -292,10 +302,11 @@ class Mma(Operation):
 
     def _finish(self, cells: Array, ctas: Array, d: Array) -> None:
         """An f16 clears the high half of its cell."""
-        where = self._block_at(ctas, self._d, self._width)
         if self._is_disabled is not None:
-            d = np.where(np.tile(self._is_disabled, (ctas.size // self.cta_group, 1, 1))[..., None], cells[where], d)
-        cells[where] = d
+            is_disabled = np.tile(self._is_disabled, (ctas.size // self.cta_group, 1, 1))
+            d = np.where(is_disabled[..., None], self._read_block(cells, ctas, self._d, self._width), d)
+        view, where = self._block_at(cells, ctas, self._d, self._width)
+        view[where] = d.transpose(0, 3, 1, 2).reshape(ctas.size, self._width, *view.shape[2:])
         if self._form.ashift:
             shift_down(cells, ctas, Address(self._operands.a).column)
 

@@ -61,19 +61,20 @@ class Transfer:
 
     @cached_property
     def _index(self) -> Array:
+        """Into one CTA's cells, in the order of `blank_cells`."""
         lanes, columns = self._cells
-        return np.asarray(lanes * COLUMNS + columns)
+        return np.asarray(columns * LANES + lanes)
 
     def load(self, cells: Array, ctas: Array) -> Array:
         """The registers of one warp in each of these CTAs, as [warp, thread, register]."""
-        words = cells.reshape(-1).take(self._flat(ctas))
+        words = cells.swapaxes(1, 2).reshape(-1).take(self._flat(ctas))
         return np.asarray(words[..., 0] & 0xFFFF | words[..., 1] << 16 if self.packed else words)
 
     def store(self, cells: Array, ctas: Array, registers: Array | np.uint32, high_half: int = 0) -> None:
         """The inverse. If it unpacks, the rest of each cell gets `high_half`."""
         if self.packed:
             registers = np.stack([registers & 0xFFFF, registers >> 16], axis=-1) | high_half << 16
-        cells.reshape(-1)[self._flat(ctas)] = registers
+        cells.swapaxes(1, 2).reshape(-1)[self._flat(ctas)] = registers
 
     def _flat(self, ctas: Array) -> Array:
         return np.asarray(np.add.outer(ctas * (LANES * COLUMNS), self._index))

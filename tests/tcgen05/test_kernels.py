@@ -149,7 +149,8 @@ def test_targets():
 def test_a_load_can_reduce():
     body = f"""{spelt("")} cvt.rn.f32.u32 r0, t; mov.f32 r1, 0fC2800000;
         tcgen05.st.sync.aligned.32x32b.x2.b32 [m], {{r0, r1}}; {WORDS["wait-st"]}
-        tcgen05.ld.red.sync.aligned.32x32b.x2.max.abs.f32 {{r2, r3}}, x, [m]; {WORDS["wait-ld"]} bar.sync 0; {WORDS["free"]}"""
+        tcgen05.ld.red.sync.aligned.32x32b.x2.max.abs.f32 {{r2, r3}}, x, [m];
+        {WORDS["wait-ld"]} bar.sync 0; {WORDS["free"]}"""
     assert launch(body, "sm_103a")[0].view(np.float32)[0].tolist() == [max(64, t) for t in range(128)]
 
 

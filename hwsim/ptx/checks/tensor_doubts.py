@@ -11,8 +11,8 @@ from hwsim.numerics.arrays import Array
 from hwsim.ptx.checks.origins import Doubt, Origin
 from hwsim.ptx.link.program import Step
 from hwsim.ptx.machine.wave import Wave
-from hwsim.tcgen05.address import COLUMNS, LANES
-from hwsim.tcgen05.memory import STRIP_LANES, STRIPS, Area, describe_strip
+from hwsim.tcgen05.address import COLUMNS
+from hwsim.tcgen05.memory import STRIP_LANES, STRIPS, Area, blank_cells, describe_strip
 from hwsim.tcgen05.operation import Fetched, Operation
 
 Store = Callable[[Array, Array], None]
@@ -85,7 +85,7 @@ class TensorDoubts:
         """Origins that differ only in their details share one."""
         key, ctas = origin._replace(story="", is_copy=False), self._wave.axis.ctas
         if key not in self._stains:
-            masks, strips = np.zeros((ctas, LANES, COLUMNS), np.uint32), np.zeros((ctas, STRIPS), bool)
+            masks, strips = blank_cells(ctas), np.zeros((ctas, STRIPS), bool)
             self._stains[key] = _Stain(origin._replace(is_copy=False), masks, strips)
         return self._stains[key]
 
