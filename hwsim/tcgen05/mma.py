@@ -104,7 +104,8 @@ class Mma(Operation):
         chosen = engine_for(rule, engine, c.codes.size * self._path.k)
         self._path.warn_if_assumed()
         if self._metadata is None:  # every rule treats A and B alike, and D is stored column by column
-            d = rule.apply(*(each.with_codes(each.codes.swapaxes(1, 2)) for each in (b, a, c)), chosen).codes.swapaxes(1, 2)
+            a, b, c = (each.with_codes(each.codes.swapaxes(1, 2)) for each in (a, b, c))
+            d = rule.apply(b, a, c, chosen).codes.swapaxes(1, 2)
         else:  # each row meets its own rows of B, so it is a product of its own
             ks = self._stored_ks(_gathered(cells, ctas, self._metadata, 4)).reshape(a.shape)
             items = (rule.apply(a[i, :, None], b[i, ks[i]], c[i, :, None], chosen) for i in range(len(ks)))
@@ -245,7 +246,7 @@ class Mma(Operation):
     def _read_block(self, cells: Array, ctas: Array, address: Address, columns: int) -> Array:
         """As [CTA, part, row, column]. It may be a view."""
         view, where = self._block_at(cells, ctas, address, columns)
-        return view[where].reshape(ctas.size, columns, *self._lanes.shape).transpose(0, 2, 3, 1)
+        return np.asarray(view[where]).reshape(ctas.size, columns, *self._lanes.shape).transpose(0, 2, 3, 1)
 
     def _inputs(self, cells: Array, ctas: Array, fetched: Fetched) -> _Inputs:
         fields, (parts, rows) = self._fields, self._lanes.shape

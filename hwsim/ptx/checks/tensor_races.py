@@ -16,7 +16,7 @@ import numpy as np
 from hwsim.memory.order import wording
 from hwsim.memory.order.clocks import Role
 from hwsim.memory.order.shadow import Conflicts, Shadow
-from hwsim.memory.order.stamps import AGENT_MASK, Access, Scope
+from hwsim.memory.order.stamps import AGENT_MASK, Access, Scope, View
 from hwsim.numerics.arrays import Array
 from hwsim.ptx.checks.agents import Agents, Use
 from hwsim.ptx.checks.demotions import Demotion
@@ -148,6 +148,9 @@ class TensorRaces:
     def _unexcused(self, access: Access, earlier: Use, conflicts: Conflicts, fenced: Array) -> Conflicts:
         later, flow = cast(Use, access.kind), self._wave.setup.flow
         assert access.rows is not None
+        is_seen = self._clocks.knows(access, conflicts.entry, conflicts.stamps, View.EXECUTED, local=True)
+        self._note(Demotion.WEAK_HAND_BACK, access, earlier, conflicts.where(is_seen))
+        conflicts, fenced = conflicts.where(~is_seen), fenced[~is_seen]
         if earlier.queue == LOADS:
             if not flow.is_used(earlier.step):
                 self._note(Demotion.UNUSED, access, earlier, conflicts)
@@ -170,7 +173,8 @@ class TensorRaces:
             threads = ((conflicts.stamps & AGENT_MASK) % members)[:, None]
         else:
             threads = (32 * self._issuing_warps(conflicts.stamps) % members)[:, None] + np.arange(32)
-        return np.asarray(self._table.times[rows[:, None], 0, threads].max(axis=1) >= times)
+        executed = self._table.views.get(View.EXECUTED, 0)
+        return np.asarray(self._table.times[rows[:, None], executed, threads].max(axis=1) >= times)
 
     def _issuing_warps(self, stamps: Array) -> Array:
         """The wave's warps that made these loads or stores."""
