@@ -10,21 +10,20 @@ validation:
   omitted_files: warn
 nav:
   - index.md
-  - tutorial.md
-  - troubleshooting.md
-  - How to: [gpu-code.md, cuda-programs.md, oracle.md, fuzzing.md, kernels.md, checks.md, conformance.md, pictures.md]
+  - Run your code: [gpu-code.md, cuda-programs.md, kernels.md, checks.md]
+  - Find a mistake: [troubleshooting.md, oracle.md, fuzzing.md, tricks.md, tileir.md]
+  - Learn: [tutorial.md, pictures.md]
+  - Trust it: [evidence.md, limits.md, conformance.md]
   - The model:
       - matmul.md
       - arithmetic.md
+      - conversions.md
       - instructions.md
+      - registers.md
       - warpgroup.md
       - asynchrony.md
-      - registers.md
       - fragmented-array.md
-      - conversions.md
-      - tricks.md
       - amd.md
       - amx.md
-      - tileir.md
-  - Reference: [api.md, cli.md, opcodes.md, notes.md, evidence.md, evidence-table.md, limits.md, benchmarks.md]
+  - Reference: [api.md, cli.md, opcodes.md, notes.md, evidence-table.md, benchmarks.md]
   - contributing.md
