@@ -174,10 +174,10 @@ def _others() -> Iterator[Claim]:
         Entry(Level.PEER, "the CPU code of CUDA 13.0's headers, gfloat and ml_dtypes"): ["lanewise/cvt"],
         Entry(Level.PEER, _CUTE): ["movement/ldmatrix", "movement/stmatrix"],
         Entry(Level.PEER, "Bochs"): ["movement/amx"],
-        Entry(Level.DOCUMENTED, _MACHINE_CODE): ["lanewise/sfu", "lanewise/video"],
+        Entry(Level.DOCUMENTED, _MACHINE_CODE): ["kernels/contraction", "lanewise/sfu", "lanewise/video"],
         Entry(Level.DOCUMENTED, _MANUAL): [
             *(f"lanewise/{name}" for name in ("arithmetic", "integer", "tricks")),
-            *(f"movement/{name}" for name in ("movmatrix", "shfl", "tma")),
+            *(f"movement/{name}" for name in ("cluster", "movmatrix", "multicast", "shfl", "tma")),
             "kernels/compiled",
         ],
         Entry(Level.DOCUMENTED, "Intel's manual"): [f"x86/{x.partition('.')[0]}" for x in x86_program.INSTRUCTIONS],

@@ -12,7 +12,7 @@ import numpy as np
 
 from hwsim import ptx
 from hwsim.conform import amx_program, x86_program
-from hwsim.errors import Fault, HwsimWarning, Unsupported
+from hwsim.errors import Fault, HwsimWarning
 from hwsim.isa.chips import DEFAULT_ARCH
 from hwsim.numerics.arrays import Array
 from hwsim.warpgroup import TensorMap
@@ -106,8 +106,6 @@ class Job:
                 fields = {offset: argument(value) for offset, value in given["fields"]}
                 return _with_fields(bytes.fromhex(given["struct"]), fields)
             if isinstance(given, dict):
-                if "interleave" in given:
-                    raise Unsupported("Interleaved tensor maps are not modelled.")
                 keywords = {key: value for key, value in given.items() if key not in ("array", "shape", "strides")}
                 return TensorMap(mapped_view(given, arrays), **keywords)
             return arrays[given] if isinstance(given, str) else given

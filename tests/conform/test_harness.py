@@ -29,7 +29,16 @@ from hwsim.warpgroup import Descriptor
 from tests.support import REPOSITORY, cli, run_python
 
 PROBES = {probe.name: probe for probe in all_probes("sm_90")}
-GUESSES = {"movement/tma/narrow-box": "tma-load-swizzle64-narrow"}
+GUESSES = {
+    "movement/tma/narrow-box": "tma-load-swizzle64-narrow",
+    "movement/tma/interleave": "tma-load-interleave-16",
+    "movement/tma/im2col-strides": "tma-load-im2col-strided",
+    "arithmetic/satfinite": next(x for x in PROBES if x.startswith("mma.m16n8k32") and "satfinite" in x),
+    "arithmetic/f64-nan": next(x for x in PROBES if x.startswith("mma.m16n8k16") and "f64" in x),
+    "lanewise/cvt/open-nans": "cvt-nans-f32",
+    "lanewise/ftz-rounding-up": "arithmetic-ftz-least-normal-f32",
+    "lanewise/oob-nan": "arithmetic-oob-f16",
+}
 SOME = [
     PROBES[next(x for x in PROBES if x.startswith(start))]
     for start in (
@@ -190,6 +199,7 @@ def descriptor_doubt(**fields):
 def test_a_recorded_behaviour_gives_no_warning(behaviour, use, monkeypatch):
     def run():
         if built := use():
+            assert behaviour in built.job.about["behaviours"]
             built.expected()
 
     with pytest.warns(hwsim.AssumedWarning):

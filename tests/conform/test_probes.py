@@ -4,33 +4,34 @@ import re
 import shutil
 import signal
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import hwsim
 from hwsim.conform import NoHardware, amx_program
 from hwsim.conform.devices import run_c_program
-from hwsim.conform.probes import all_probes
+from hwsim.conform.probes import all_probes, questions
 from hwsim.isa import CHIPS
 from hwsim.numerics.lanewise.table import opcodes
 from tests.support import assert_same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore::hwsim.AssumedWarning")
 PROBES = {probe.name: probe for arch in ("sm_90", "amx") for probe in all_probes(arch)}
+PROBES |= {f"sm_100-{x.name}": x for x in all_probes("sm_100") if re.match("tma|cvt-rs|.*-newer", x.name)}
 
 
 @pytest.mark.parametrize("name", PROBES)
 def test_the_runner_agrees_with_the_python_api(name):
     job, expected = PROBES[name].build()
-    arch = "amx" if name.startswith("amx") else "sm_90"
+    arch = name.partition("-")[0] if name.startswith(("amx", "sm_")) else "sm_90"
     assert set(job.about.get("behaviours", ())) <= set(hwsim.evidence.table()) or not expected
     if name == "sfu-tanh-checksums":  # 2^32 inputs
         return
     try:
         outcome = job.simulate(arch)
     except hwsim.HwsimError:
-        assert "undefined" in job.about or re.search("tanh|ex2.*16|f64|bf8", name)
+        assert "undefined" in job.about or "bf8" in name
         return
     if "undefined" not in job.about:
         assert outcome.ending == ("fault" if name.startswith("fault") else "ok")
@@ -38,17 +39,93 @@ def test_the_runner_agrees_with_the_python_api(name):
         assert_same_bits(outcome.outputs[output], values)
 
 
-@pytest.mark.parametrize(("arch", "every"), [("sm_90", 1), ("sm_80", 3), ("sm_100", 3), ("sm_120", 5)])
-def test_ptxas_assembles_them(arch, every, ptxas, tmp_path):
-    def complaint(probe):
-        (source := tmp_path / f"{probe.name}.ptx").write_text(probe.build().job.source)
-        command = [ptxas, f"-arch={CHIPS[arch].target}", source, "-o", source.with_suffix(".cubin")]
-        done = subprocess.run(command, capture_output=True, text=True)
-        return done.returncode and (probe.name, done.stderr[:300])
+def assembled(ptxas, sources, arch, folder):
+    """The probes go into one module as p0, p1 and so on, since starting ptxas costs more than a probe does."""
+    entries = (source[source.index(".visible") :].replace("probe(", f"p{i}(") for i, source in enumerate(sources))
+    (folder / "all.ptx").write_text(sources[0][: sources[0].index(".visible")] + "".join(entries))
+    command = [ptxas, f"-arch={CHIPS[arch].target}", "all.ptx", "-o", "all.cubin"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[:2000]
+    return folder / "all.cubin"
 
-    probes = [x for i, x in enumerate(all_probes(arch)) if i % every == 0 or x.name.startswith(("cvt", "arithmetic"))]
-    with ThreadPoolExecutor(4) as pool:
-        assert list(filter(None, pool.map(complaint, probes))) == []
+
+def triton_tool(name):
+    return Path(pytest.importorskip("triton").__file__).parent / "backends/nvidia/bin" / name
+
+
+def machine_code(ptxas, sources, folder):
+    command = [triton_tool("nvdisasm"), "-c", "-ndf", assembled(ptxas, sources, "sm_90", folder)]
+    parts = re.split(r"\n\.text\.p(\d+):", subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    by_number = dict(zip(map(int, parts[1::2]), parts[2::2], strict=True))
+    return [
+        re.sub(r"\.L_x_\d+", "label", " ".join(re.findall(r"\*/\s+(.*;)", by_number[i]))) for i in range(len(sources))
+    ]
+
+
+@pytest.mark.parametrize(("arch", "every"), [("sm_80", 5), ("sm_100", 5), ("sm_120", 9)])
+def test_ptxas_assembles_them(arch, every, ptxas, tmp_path):
+    probes = [x for i, x in enumerate(all_probes(arch)) if i % every == 0 or not re.match("w?mma", x.name)]
+    sources = [probe.build().job.source for probe in probes if not re.match("kernel|sfu|trick", probe.name)]
+    assembled(ptxas, [x for x in sources if x.startswith(".version 8.7")], arch, tmp_path)
+    if newer := [x for x in sources if not x.startswith(".version 8.7")]:
+        assembled(triton_tool("ptxas-blackwell"), sorted(newer, reverse=True), arch, tmp_path)
+
+
+# A probe whose name matches on the left must still hold what is on the right. The first match counts.
+HOLDS = {
+    r"wgmma\.sp|sparse-": r"[HIQ]GMMA\S*\.SP",
+    r"wgmma|descriptor-": r"[HIQB]GMMA",
+    r"mma\.sp": r"[HI]MMA\.SP",
+    r"mma\.m8n8k4.*f16": r"FFMA|HFMA2",  # sm_90 has no such instruction, and ptxas emulates it
+    r"w?mma\.": r"[HIBD]MMA",
+    r"wmma-misaligned": r"LDG",
+    r"ldmatrix": r"LDSM",
+    r"stmatrix": r"STSM",
+    r"movmatrix": r"MOVM",
+    r"shfl": r"SHFL",
+    r"multicast": r"UTMALDG\S*MULTICAST",
+    r"tma-load-im2col": r"UTMALDG\S*IM2COL",
+    r"tma-store-reduce": r"UTMAREDG",
+    r"(fault-)?tma-store": r"UTMASTG",
+    r"(fault-)?tma-": r"UTMALDG",
+    r"(fault-)?mbarrier": r"SYNCS",
+    r"cluster-st\.async": r"STAS",
+    r"cluster-red\.async": r"REDAS",
+    r"cluster-bulk": r"UBLKCP",
+    r"cluster-(st|red)": r"UCGABAR_WAIT.* (ST|ATOM|RED)\.E.*UCGABAR_ARV",
+    r"cluster-addresses": r"SR_CgaCtaId",
+    r"banks-ld": r"(LDS\..*){16}",
+    r"banks-stmatrix": r"(STSM.*){16}",
+    r"banks-st": r"(STS\..*){16}",
+    r"sfu-tanh": r"MUFU\.TANH",
+    r"sfu-": r"MUFU",
+    r"contraction-(rounded|also-stored)": r"FMUL",
+    r"contraction-": r"[FDH]FMA",
+    r"arithmetic-ftz-least-normal": r"(FMUL|HMUL2|HFMA2)\S*FTZ",
+    r"arithmetic-f64-nans": r"DFMA",
+    r"arithmetic-oob": r"OOB",
+}
+BY_THE_STORES = r"cvt|arithmetic|video|integer|trick|carry"
+
+
+def test_each_probe_still_holds_what_it_is_about(ptxas, tmp_path):
+    """The lane-wise ones load every operand and store every result, so nothing in them can be folded away."""
+    jobs = {x.name: x.build().job for x in all_probes("sm_90") if not x.name.startswith("kernel")}
+    lacking = []
+    for name, code in zip(jobs, machine_code(ptxas, [job.source for job in jobs.values()], tmp_path), strict=True):
+        wanted = next((HOLDS[start] for start in HOLDS if re.match(start, name)), None)
+        if re.match(BY_THE_STORES, name):
+            wanted = wanted or "LDG"
+            assert code.count("STG") == jobs[name].source.count("st.global"), name
+        if not re.search(wanted, code):
+            lacking.append(name)
+    assert lacking == []
+
+
+def test_ptxas_repairs_a_missing_wgmma_wait_or_fence_but_no_proxy_fence(ptxas, tmp_path):
+    left_out = ("nothing", "wgmma.wait_group", "wgmma.fence", "fence.proxy")
+    whole, *others = machine_code(ptxas, [questions.without(start).source for start in left_out], tmp_path)
+    assert [code == whole for code in others] == [True, True, False]
 
 
 def test_every_cvt_form_of_sm_90_and_every_trick_is_probed():

@@ -22,6 +22,7 @@ def x_after(body, target="sm_100a", version="9.4"):
         ("mov.b16 h, 0x38B8; mov.b16 g, 0x807F; cvt.rn.scaled::n2::ue8m0.bf16x2.e4m3x2 x, h, g;", 0x4000BF80),
         ("mov.b32 y, 0x00030005; vmad.s32.s32.s32 x, -y.h1, y.b0, t;", 2**32 - 15),
         ("mov.b32 y, 0x00030005; vadd.u32.u32.u32 x.h1, y, y, t;", 0x000A0000),
+        ("cvt.u64.u32 u, t; div.s64 u, 1, u; cvt.u32.u64 x, u;", 0xFFFFFFFF),
         # An undefined byte spoils only its own lane.
         ("bfi.b32 y, t, z, 0, 24; add.sat.u8x4 y, y, 0x01020304; and.b32 x, y, 0xFFFFFF;", 0x020304),
     ],

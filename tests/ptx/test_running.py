@@ -78,7 +78,6 @@ def test_instructions(body, expected):
         ("cvt.u64.u32 u, s; ld.u32 x, [u];", hwsim.Fault, "none of the arrays"),
         ("trap;", hwsim.Fault, "traps"),
         ("L: bra L;", hwsim.Fault, "after 1000 steps.*max_steps"),
-        ("cvt.u64.u32 u, t; div.u64 u, 1, u; cvt.u32.u64 x, u;", hwsim.Unsupported, "thread 0 .* divided by zero"),
         (
             "setp.gt.u32 p, t, 7; @p exit; shfl.sync.down.b32 x, t, 4, 31, -1;",
             hwsim.Unsupported,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hwsim.conform.probes import (
     amx,
+    clusters,
     compiled,
     descriptors,
     lanewise,
@@ -35,8 +36,10 @@ def all_probes(arch: str, kernels: Path = compiled.FOLDER) -> list[Probe]:
     found = [*multiplies.probes(chip), *movement.probes(chip), *lanewise.probes(chip), *compiled.probes(chip, kernels)]
     if chip.number in (100, 103):
         found += tensor_memory.probes(chip)
+    if chip.number in (90, 100, 103):
+        found += [*clusters.probes(chip), *tma.probes(chip)]
     if chip.number == 90:
-        found += [*descriptors.probes(), *tma.probes(), *questions.probes()]
+        found += [*descriptors.probes(), *questions.probes()]
     return found
 
 

@@ -42,7 +42,7 @@ def probes() -> Iterator[Probe]:
     for name in _TYPES:
         yield Probe(f"amx-{name}", partial(multiplying, name, seed_of(name)))
     for name in _TELLING:
-        yield Probe(f"amx-{name}-telling", partial(_telling, name))
+        yield Probe(f"amx-{name}-telling", partial(_telling, name), is_open=True)
     there_and_back: list[list[Any]] = [["tileloadd", 0, 1000, -24], ["tilestored", 0, 2048, 80], ["sttilecfg"]]
     yield Probe("amx-load-store", partial(_on_random_state, there_and_back))
     yield Probe("amx-configuration", partial(_on_random_state, [["sttilecfg"]]))
@@ -70,6 +70,8 @@ def _products(name: str, problems: list[tuple[Array, Array, Array]]) -> Built:
     steps: list[list[Any]] = [["tileloadd", i, _TILE * i, 64] for i in range(3)]
     inputs = "int8" if name in _INTEGER else "complex" if name.startswith("tcmm") else _TYPES[name][0]
     behaviours = [f"arithmetic/amx/tile/{inputs}/{_TYPES[name][2]}"]
+    if any(np.isnan(a.astype(np.float32)).any() for a, _, _ in problems):
+        behaviours.append("arithmetic/amx/nans")
     job = _job(
         [*steps, [name, 0, 1, 2], ["tilestored", 0, 3 * _TILE, 64]],
         configs,

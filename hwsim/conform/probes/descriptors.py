@@ -11,6 +11,7 @@ import numpy as np
 from hwsim.conform.job import Job
 from hwsim.conform.probes.multiplies import wgmma_job
 from hwsim.conform.probes.writing import Built, Probe, seed_of
+from hwsim.evidence import is_assumed
 from hwsim.isa import instruction
 from hwsim.numerics.arrays import Array
 from hwsim.warpgroup import Descriptor, SharedMemory
@@ -25,7 +26,12 @@ _NAMED_BYTES, _CASES = 0x8000, 32
 def probes() -> Iterator[Probe]:
     for kind in KINDS:
         for major in ("K", "MN"):
-            yield Probe(f"descriptor-{kind}-{major}", partial(reading, kind, major == "MN", seed_of(kind + major)))
+            build = partial(reading, kind, major == "MN", seed_of(kind + major))
+            yield Probe(f"descriptor-{kind}-{major}", build, is_assumed(_behaviour(kind)))
+
+
+def _behaviour(kind: str) -> str:
+    return "addressing/wgmma" if kind == "aligned" else f"addressing/wgmma/{kind}"
 
 
 def self_naming() -> tuple[Array, int]:
@@ -60,5 +66,4 @@ def reading(kind: str, transposed: bool, seed: int) -> Built:
         addresses = np.stack([each.addresses((64, 16), "f16", "MN" if transposed else "K") for each in drawn])
         return {"d": op.to_registers("d", (FIRST_NAME + addresses // 2).astype(np.uint16).view(np.float16))}
 
-    behaviour = "addressing/wgmma" + f"/{kind}" * (kind != "aligned")
-    return Built(replace(job, about=job.about | {"family": "descriptor", "behaviours": [behaviour]}), expected)
+    return Built(replace(job, about=job.about | {"family": "descriptor", "behaviours": [_behaviour(kind)]}), expected)

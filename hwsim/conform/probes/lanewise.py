@@ -1,4 +1,4 @@
-"""Conversions, tricks, 16-bit arithmetic and the special functions. Inputs are loaded, so nothing is folded."""
+"""Conversions, tricks, arithmetic and the special functions. Inputs are loaded, so nothing is folded."""
 
 from __future__ import annotations
 
@@ -9,90 +9,183 @@ from functools import partial
 
 import numpy as np
 
-from hwsim.conform.probes.writing import Built, Probe, Writer, seed_of
+from hwsim.conform.probes.operands import hard_lanes
+from hwsim.conform.probes.writing import Built, Probe, Writer, seed_of, vector
+from hwsim.evidence import is_assumed
 from hwsim.isa.chips import Chip
 from hwsim.numerics import tricks
 from hwsim.numerics.arrays import Array
-from hwsim.numerics.formats import FORMATS, FloatFormat
+from hwsim.numerics.formats import F32, FORMATS, FloatFormat, float_format_of
 from hwsim.numerics.lanewise import alu
-from hwsim.numerics.lanewise.table import element_of, opcodes, operation_of
+from hwsim.numerics.lanewise.selectors import is_video
+from hwsim.numerics.lanewise.table import dtype_of, element_of, mnemonics, opcodes, operation_of
 from hwsim.numerics.packing import pack_codes, slot_bits
 from hwsim.numerics.tricks.program import Program
 from hwsim.testing.operands import hard_codes
 
 _LANES = 512
 _ONE = 0x3F800000
-_NEWER_THAN_PTX_8_7 = (
-    r"e\dm\dx2\.bf16x2|e[23]m\dx2\.f16x2|bf16x2\.e\dm|s2f6|x4|rz\..*\.e\dm\dx2|^m..(?!.*xorsign).*\.abs"
-)
 # One period of each function's table: its first input and length.
 _PERIODS = {"ex2": (_ONE, 23), "rcp": (_ONE, 23), "rsqrt": (_ONE, 24), "sqrt": (_ONE, 24), "lg2": (_ONE, 23)}
 _PERIODS |= {"sin": (_ONE, 23), "cos": (_ONE, 23)}
 _TANH_START, _TANH_BINADES = 0x38000000, 20  # 2^-15 to 32
+_ARITHMETIC = ("add", "sub", "mul", "fma", "neg", "abs", "min", "max", "div")
+# Forms that take more than PTX 8.7. Of the x4 arithmetic, those with e4m3x4 as their result and last type will do.
+_NEWER = r"e\dm\dx2\.bf16x2|e[23]m\dx2\.f16x2|bf16x2\.e\dm|s2f6|^(?!cvt).*x4|^m..(?!.*xorsign).*\.abs"
+_NEVER = r"rz\..*\.e\dm\dx2|[us]8x4|^(add|sub|mul|fma)\..*x4(?<!e4m3x4)$|^(?!cvt).*e5m2x4\.\w+x4\.e4m3x4$"
+# The first that an opcode matches names its probe and its behaviour.
+_GROUPS = (
+    (r"^cvt.*(\.r[nz].*tf32|bf16\.f64|f64\.bf16)", "cvt-nans", "cvt/open-nans"),
+    (r"^cvt\.rs", "cvt-rs", "cvt/stochastic"),
+    (r"^cvt", "cvt", "cvt"),
+    (r"x4", "arithmetic-x4", "fp8x4"),
+    (r"\.oob", "arithmetic-oob", "oob-nan"),
+    (r"approx", "sfu", "sfu"),
+    (r"^bf[ei]", "integer-fields", "bit-fields"),
+    (r"^(div|rem)\.[us]", "integer-division", "division-by-zero"),
+    (r"^v", "video", "video"),
+    (r"", "arithmetic", "arithmetic"),
+)
+_OUT_OF_BOUNDS_NAN = 0x7FF7
 
 
 def probes(chip: Chip) -> Iterator[Probe]:
     groups = defaultdict(list)
-    for opcode in (
-        x for name in ("cvt", "add", "sub", "mul", "fma", "neg", "abs", "min", "max", "div") for x in opcodes(name)
-    ):
-        form = operation_of(opcode).form
-        is_float = isinstance(form.format, FloatFormat) and len(form.types) == 1
-        if (form.mnemonic == "cvt" or is_float) and _runs_on(opcode, chip):
-            groups[f"{'cvt' if form.mnemonic == 'cvt' else 'arithmetic'}-{form.types[-1]}"].append(opcode)
-    functions = [f"{name}.approx{ftz}.f32" for name in _PERIODS for ftz in ("", ".ftz")]
-    for name, forms in {**groups, "sfu-f32": functions}.items():
-        yield Probe(name, partial(_on_hard_inputs, chip, name, forms))
+    for opcode in (x for x in _probed_opcodes() if _runs_on(x, chip)):
+        name, behaviour = next(group[1:] for group in _GROUPS if re.search(group[0], opcode))
+        name += f"-{operation_of(opcode).form.types[-1]}{'-newer' if re.search(_NEWER, opcode) else ''}"
+        groups[name, f"lanewise/{behaviour}"].append(opcode)
+    for (name, behaviour), forms in groups.items():
+        yield Probe(name, partial(_on_hard_inputs, chip, name, forms, behaviour), is_assumed(behaviour))
     yield Probe("carry-after-subtraction", partial(_carry, chip))
+    yield Probe("integer-fns", partial(_nth_set_bit, chip))
+    yield Probe("arithmetic-f64-nans", partial(_f64_nans, chip))
+    for type in ("f32", "f16"):
+        is_open = is_assumed("lanewise/ftz-rounding-up")
+        yield Probe(f"arithmetic-ftz-least-normal-{type}", partial(_near_least_normal, chip, type), is_open)
+    for name in _CONTRACTIONS:
+        yield Probe(f"contraction-{name}", partial(_contracting, chip, name))
     for trick in tricks.CATALOGUE.values():
         if all(_runs_on(line.split()[2], chip) for line in str(trick.program).splitlines()):
             yield Probe(f"trick-{trick.name}", partial(_trick, chip, trick))
+    yield from _special_functions(chip)
+
+
+def _probed_opcodes() -> Iterator[str]:
+    yield from opcodes("cvt")
+    for opcode in (x for name in _ARITHMETIC for x in opcodes(name)):
+        form = operation_of(opcode).form
+        if isinstance(form.format, FloatFormat) and (len(form.types) == 1 or "x4" in opcode):
+            yield opcode
+    yield from (f"{name}.approx{ftz}.f32" for name in _PERIODS for ftz in ("", ".ftz"))
+    yield from ("rsqrt.approx.f64", *opcodes("bfe"), *opcodes("bfi"), *opcodes("rem"))
+    yield from (x for x in opcodes("div") if x[4] in "us")
+    yield from [x for name in mnemonics() if is_video(name) for x in opcodes(name)][::7]
+
+
+def _special_functions(chip: Chip) -> Iterator[Probe]:
+    def sweep(name: str, opcode: str, *how: int, behaviour: str = "") -> Probe:
+        behaviour = f"lanewise/{behaviour or opcode}"
+        return Probe(f"sfu-{name}", partial(_sweep, chip, opcode, *how, behaviour), is_assumed(behaviour))
+
     for name, (start, bits) in _PERIODS.items():
-        opcode = f"{name}.approx.ftz.f32"
-        yield Probe(f"sfu-{name}-period", partial(_sweep, chip, opcode, start, 1, 1024, 1 << bits - 10))
-        yield Probe(f"sfu-{name}-everywhere", partial(_sweep, chip, opcode, 0, 524_309, 8192, 1))
-    if chip.number >= 90:
-        yield from _unmodelled(chip)
-
-
-def _unmodelled(chip: Chip) -> Iterator[Probe]:
-    for opcode in ("ex2.approx.f16", "ex2.approx.ftz.bf16", "tanh.approx.f16", "tanh.approx.bf16"):
-        yield Probe(f"sfu-{opcode}-table", partial(_sweep, chip, opcode, 0, 1, 1 << 16, 1, modelled=False))
-    tanh = partial(_sweep, chip, "tanh.approx.f32", modelled=False)
-    # The samples give the coefficients, and the checksums then test them on every input between.
-    yield Probe("sfu-tanh-samples", partial(tanh, _TANH_START, 257, _TANH_BINADES << 15, 1))
-    yield Probe("sfu-tanh-checksums", partial(tanh, 0, 1, 1 << 17, 1 << 15))
+        yield sweep(f"{name}-period", f"{name}.approx.ftz.f32", start, 1, 1024, 1 << bits - 10)
+        yield sweep(f"{name}-everywhere", f"{name}.approx.ftz.f32", 0, 524_309, 8192, 1)
     for opcode in ("rcp.approx.ftz.f64", "rsqrt.approx.ftz.f64"):
-        yield Probe(f"sfu-{opcode}", partial(_sweep, chip, opcode, 0x3FF00000, 33, 1 << 16, 1, modelled=False))
+        yield sweep(opcode, opcode, 0x3FF00000, 33, 1 << 16, 1, behaviour="approx.ftz.f64")
+    if chip.number < 90:
+        return
+    for opcode in ("ex2.approx.f16", "ex2.approx.ftz.bf16", "tanh.approx.f16", "tanh.approx.bf16"):
+        behaviour = "tanh.approx" if "tanh" in opcode else "ex2.approx/16-bit"
+        yield sweep(f"{opcode}-table", opcode, 0, 1, 1 << 16, 1, behaviour=behaviour)
+    # The samples give the coefficients, and the checksums then test them on every input between.
+    yield sweep("tanh-samples", "tanh.approx.f32", _TANH_START, 257, _TANH_BINADES << 15, 1, behaviour="tanh.approx")
+    yield sweep("tanh-checksums", "tanh.approx.f32", 0, 1, 1 << 17, 1 << 15, behaviour="tanh.approx")
 
 
 def _runs_on(opcode: str, chip: Chip) -> bool:
     """Before sm_90, only forms that every chip has."""
-    if re.search(_NEWER_THAN_PTX_8_7, opcode):
+    if re.search(_NEVER, opcode):
         return False
-    if re.search(r"\.rs\.|e[23]m[123]|ue8m0|f32x2|r[nz]\..*satfinite\.tf32", opcode):
-        return chip.number == 100
+    if re.search(rf"{_NEWER}|\.rs\.|e[23]m[123]|ue8m0|f32x2|r[nz]\..*satfinite\.tf32", opcode):
+        return chip.number in (100, 103)
     return chip.number >= 90 or not re.search(
         r"bf16|tf32|e\dm\d|relu|satfinite|oob|NaN|xorsign|pack|^m..\..*f16|f16x2\.f32", opcode
     )
 
 
-def _on_hard_inputs(chip: Chip, name: str, forms: list[str]) -> Built:
-    """Each row of hard codes has its own range of exponents. The first rows also sit on ties of narrower formats."""
+def _on_hard_inputs(chip: Chip, name: str, forms: list[str], behaviour: str) -> Built:
+    """An input is named by its place and width, as in b32. One that is not of the opcode's type has random bits."""
     rng, (format, count) = np.random.default_rng(seed_of(name)), element_of(operation_of(forms[0]).form.types[-1])
-    inputs, slot = {}, slot_bits(format)
-    for letter in "abc":
-        codes = hard_codes(rng, format, _LANES * count // 4, 4).reshape(_LANES, count)
-        if isinstance(format, FloatFormat) and format.bits >= 16:
-            dropped = rng.integers(1, format.fraction_bits + 1, (_LANES // 4, 1)).astype(codes.dtype)
-            codes[: _LANES // 4] = (codes[: _LANES // 4] >> dropped << 1 | 1) << dropped - 1
-            edges = [0, 1, format.least_normal_code - 1, format.least_normal_code, format.one_code - 1, format.one_code]
-            edges += [format.max_code, format.overflow_code, format.overflow_code + 1, format.sign_bit - 1]
-            codes[-20:] = rng.permutation(np.array(edges + [x | format.sign_bit for x in edges], codes.dtype))[:, None]
-        inputs[letter] = pack_codes(codes, slot, f"uint{slot * count}")[:, 0]
-    lines = [f"d{i} = {x} {', '.join('abc'[: len(operation_of(x).operands)])}" for i, x in enumerate(forms)]
-    behaviour = f"lanewise/{'sfu' if name.startswith('sfu') else name.split('-')[0]}"
+
+    def draw(bits: int) -> Array:
+        if bits != slot_bits(format) * count or not isinstance(format, FloatFormat):
+            words = rng.integers(0, 1 << bits, _LANES, np.uint64)
+            return np.asarray(words >> rng.integers(0, bits + 1, _LANES, np.uint64) * (words & 1), dtype_of(bits))
+        codes = hard_lanes(rng, format, _LANES * count)
+        if "oob" in name:
+            codes[rng.random(len(codes)) < 0.1] = _OUT_OF_BOUNDS_NAN
+        return pack_codes(codes.reshape(_LANES, count), slot_bits(format), dtype_of(bits))[:, 0]
+
+    sources = [[f"{x}{bits}" for x, bits in zip("abcef", operation_of(form).operands, strict=False)] for form in forms]
+    inputs = {key: draw(int(key[1:])) for key in sorted({key for keys in sources for key in keys})}
+    lines = [f"d{i} = {form} {', '.join(keys)}" for i, (form, keys) in enumerate(zip(forms, sources, strict=True))]
     return _running(chip, Program("\n".join(lines)), inputs, [f"d{i}" for i in range(len(forms))], behaviour)
+
+
+def _each(chip: Chip, forms: list[str], inputs: dict[str, Array], behaviour: str) -> Built:
+    """Every opcode on the first of the same inputs."""
+    lines = [f"d{i} = {x} {', '.join([*inputs][: len(operation_of(x).operands)])}" for i, x in enumerate(forms)]
+    return _running(chip, Program("\n".join(lines)), inputs, [f"d{i}" for i in range(len(forms))], behaviour)
+
+
+def _f64_nans(chip: Chip) -> Built:
+    """Every triple of eight values: quiet and signalling NaNs of both signs, 0, 1 and the infinities."""
+    high = np.array([0x7FF8, 0xFFF9, 0x7FF1, 0xFFF2, 0, 0x3FF0, 0x7FF0, 0xFFF0], np.uint64) << 48
+    triples = (high | np.array([1, 2, 3, 4, 0, 0, 0, 0], np.uint64))[np.indices((8, 8, 8)).reshape(3, -1)]
+    forms = [f"{name}.rn.f64" for name in ("add", "sub", "mul", "fma", "div", "rcp", "sqrt")]
+    forms += ["min.f64", "max.f64", "neg.f64", "abs.f64", "cvt.rni.f64.f64", "cvt.rn.f32.f64", "cvt.rn.f16.f64"]
+    return _each(chip, forms, dict(zip("abc", triples, strict=True)), "lanewise/f64-nans")
+
+
+def _near_least_normal(chip: Chip, type: str) -> Built:
+    """Products (1 + i ulp) (1 - j ulp / 2) times the least normal number, which fall on and just below it."""
+    format, (i, j) = float_format_of(type), np.divmod(np.arange(_LANES), 32)
+    a, b = format.least_normal_code + i + format.sign_bit * (i % 2), format.one_code - j
+    inputs = {name: np.asarray(x, format.code_dtype) for name, x in zip("abc", (a, b, 0 * a), strict=True)}
+    roundings = ("rn", "rm", "rp") if type == "f32" else ("rn",)
+    forms = [f"{name}.{rounding}.ftz.{type}" for name in ("mul", "fma") for rounding in roundings]
+    return _each(chip, forms, inputs, "lanewise/ftz-rounding-up")
+
+
+def _nth_set_bit(chip: Chip) -> Built:
+    rng = np.random.default_rng(seed_of("fns"))
+    ranges = {"mask": (0, 2**32), "base": (0, 32), "offset": (-9, 10)}
+    inputs = {name: rng.integers(*limits, _LANES).astype(np.uint32) for name, limits in ranges.items()}
+    return _each(chip, ["fns.b32"], inputs, "lanewise/integer")
+
+
+_CONTRACTIONS = {
+    "add": "p = mul.f32 a, b; d = add.f32 p, c",
+    "subtract": "p = mul.f32 a, b; d = sub.f32 c, p",
+    "rounded": "p = mul.rn.f32 a, b; d = add.f32 p, c",
+    "negated": "p = mul.f32 a, b; n = neg.f32 p; d = add.f32 n, c",
+    "two-products": "p = mul.f32 a, b; q = mul.f32 c, c; d = add.f32 p, q",
+    "two-uses": "p = mul.f32 a, b; d = add.f32 p, c; d2 = sub.f32 p, a",
+    "also-stored": "d2 = mul.f32 a, b; d = add.f32 d2, c",
+    "ftz": "p = mul.ftz.f32 a, b; d = add.ftz.f32 p, c",
+    "f64": "p = mul.f64 a, b; d = add.f64 p, c",
+    "f16": "p = mul.f16 a, b; d = add.f16 p, c",
+}
+
+
+def _contracting(chip: Chip, name: str) -> Built:
+    """Which of these the driver's compiler fuses. `alu` rounds each opcode by itself, so it has no answer."""
+    text, format = _CONTRACTIONS[name], FORMATS.get(name, F32)
+    values = np.random.default_rng(seed_of(name)).standard_normal((3, _LANES)).astype(format.dtype)
+    inputs = dict(zip("abc", values.view(format.code_dtype), strict=True))
+    program, outputs = Program(text.replace("; ", "\n")), re.findall(r"\b(d2?) =", text)
+    return Built(_running(chip, program, inputs, outputs, "kernels/contraction").job)
 
 
 def _trick(chip: Chip, trick: tricks.Trick) -> Built:
@@ -122,6 +215,10 @@ def _running(chip: Chip, program: Program, inputs: dict[str, Array], outputs: li
             registers.get(source) or (source if width == 8 else writer.compute(f"mov.b{width}", source, bits=width))
             for source, width in zip(sources, operation_of(opcode).operands, strict=True)
         ]
+        if opcode.endswith("x4.f32"):
+            held[:4] = [vector(held[:4])]
+        if re.search(_NEWER, opcode):
+            writer.version = "9.4"
         registers[name] = writer.compute(opcode, *held, bits=bits)
         if name in outputs:
             writer.add(f"st.global.b{bits} [{at}+{8 * _LANES * outputs.index(name)}], {registers[name]}")
@@ -134,7 +231,7 @@ def _running(chip: Chip, program: Program, inputs: dict[str, Array], outputs: li
     return Built(writer.job(["results"], 1, _LANES, 0, **about), expected)
 
 
-def _sweep(chip: Chip, opcode: str, start: int, step: int, threads: int, each: int, modelled: bool = True) -> Built:
+def _sweep(chip: Chip, opcode: str, start: int, step: int, threads: int, each: int, behaviour: str) -> Built:
     """Thread t takes `each` inputs from start + t * each * step, and sums result * (2 i + 1) over them, modulo 2^32.
 
     For f64, the input and the result are the upper words.
@@ -165,7 +262,7 @@ def _sweep(chip: Chip, opcode: str, start: int, step: int, threads: int, each: i
         results = alu(opcode, start + step * np.arange(threads * each, dtype=np.uint32)).reshape(threads, each)
         return {"d": (results * np.arange(1, 2 * each, 2, dtype=np.uint32)).sum(axis=1, dtype=np.uint32)}
 
-    job = writer.job(["d"], threads // 1024, 1024, behaviours=[f"lanewise/{opcode}"], sweep=[start, step, each])
+    job = writer.job(["d"], threads // 1024, 1024, behaviours=[behaviour], sweep=[start, step, each])
     if "tanh" in opcode:  # the model is not exact, and the checksums cover 2^32 inputs
         job.about["undefined"] = "Which bits does tanh.approx give?"
-    return Built(job, expected if modelled else None)
+    return Built(job, expected if bits == 32 and "tanh" not in opcode else None)

@@ -12,11 +12,12 @@ import numpy as np
 from hwsim import wmma
 from hwsim.conform.job import Job
 from hwsim.conform.probes.writing import Built, Probe, Writer, seed_of, vector
+from hwsim.evidence import is_assumed
 from hwsim.isa import Instruction, instruction, opcodes
 from hwsim.isa.chips import Chip, chip_of
-from hwsim.isa.sparsity import stored_columns
+from hwsim.isa.sparsity import selectors, stored_columns
 from hwsim.memory.space import bytes_of
-from hwsim.numerics.arrays import Array, as_bits, codes_of
+from hwsim.numerics.arrays import Array, codes_of
 from hwsim.numerics.packing import pack, unpack
 from hwsim.testing.operands import hard_problem
 from hwsim.warpgroup import Descriptor, SharedMemory
@@ -30,13 +31,17 @@ def probes(chip: Chip) -> Iterator[Probe]:
     for index, opcode in enumerate(dense_opcodes(chip.name)):
         op = instruction(opcode, chip.name)
         if op.unit == "mma" or (op.unit == "wmma" and (op.ptx_form.orders == ("row", "col") or index % 7 == 0)):
-            yield Probe(_short(op), partial(_on_hard_operands, op, 4))
+            yield Probe(_short(op), partial(_on_hard_operands, op, 4), _is_open(op))
+    for index, opcode in enumerate(x for x in opcodes(chip.name, "mma") if ".sp" in x and ".block_scale" not in x):
+        if "ordered_metadata" in opcode or index % 3 == 0:
+            op = instruction(opcode, chip.name)
+            yield Probe(_short(op), partial(_on_hard_operands, op, 4), _is_open(op))
     widths = itertools.cycle(_WIDTHS)
     for opcode in (x for x in opcodes(chip.name, "wgmma") if "m64n8k" in x):
         majors = ("KK", "KM", "MK", "MM") if instruction(opcode).format("a").bits == 16 else ("KK",)
         for sources in (*majors, *(f"R{major}" for major in dict.fromkeys(pair[1] for pair in majors))):
             op = instruction(opcode.replace("n8k", f"n{next(widths)}k"))
-            yield Probe(f"{_short(op)}-{sources}", partial(_on_hard_operands, op, 1, sources))
+            yield Probe(f"{_short(op)}-{sources}", partial(_on_hard_operands, op, 1, sources), _is_open(op))
 
 
 @cache
@@ -72,20 +77,43 @@ def multiplying(op: Instruction, operands: list[Array], sources: str = "KK", var
     return (_mma if op.unit == "mma" else _wmma)(op, a, b, c)
 
 
+def _behaviours(op: Instruction) -> list[str]:
+    """Hard operands reach the limits of s32 and the NaNs of f64, where hwsim guesses."""
+    guesses = {"arithmetic/satfinite": ".satfinite" in op.opcode, "arithmetic/f64-nan": op.format("d").name == "f64"}
+    return [op.datapath.behaviour or "", *op.behaviours, *(name for name, applies in guesses.items() if applies)]
+
+
+def _is_open(op: Instruction) -> bool:
+    return any(map(is_assumed, _behaviours(op)))
+
+
 def _about(op: Instruction) -> dict[str, Any]:
-    behaviours = [op.datapath.behaviour, *op.behaviours]
-    return {"family": op.unit, "opcode": op.opcode, "behaviours": behaviours}
+    return {"family": op.unit, "opcode": op.opcode, "behaviours": _behaviours(op)}
+
+
+def _random_nibbles(op: Instruction, rng: np.random.Generator) -> Array:
+    return rng.choice((0x4, 0xE) if op.format("a").bits == 32 else _NIBBLES, op.layout("meta").shape).astype(np.uint8)
 
 
 def _mma(op: Instruction, a: Array, b: Array, c: Array) -> Built:
     arrays = {name: op.to_registers(name, x) for name, x in zip("abc", (a, b, c), strict=True)}
-    layout = op.layout("d")
+    layout, rng = op.layout("d"), np.random.default_rng(seed_of(op.opcode))
     arrays["d"] = np.zeros((len(a), 32, layout.registers), f"uint{layout.register_bits}")
+    nibbles, selector = None, 0
+    if op.sparse:  # the threads that the selector leaves out hold other metadata
+        nibbles, selector = _random_nibbles(op, rng), int(rng.choice(selectors(op.layout("meta"))))
+        others, chosen = op.metadata_registers(_random_nibbles(op, rng)), op.metadata_registers(nibbles)
+        is_chosen = np.arange(32) % 4 * len(selectors(op.layout("meta"))) // 4 == selector
+        arrays["meta"] = np.tile(np.where(is_chosen, chosen, others)[:, None], (len(a), 1, 1))
     writer = Writer(chip_of(op.chip).target, arrays)
     d = [writer.new(layout.register_bits) for _ in range(layout.registers)]
-    writer.add(f"{op} {', '.join(map(vector, (d, *map(writer.load, 'abc'))))}")
+    operands = [vector(registers) for registers in (d, *map(writer.load, "abc"))]
+    if op.sparse:
+        operands += [*writer.load("meta"), str(selector)]
+    writer.add(f"{op} {', '.join(operands)}")
     writer.store("d", d)
-    return Built(writer.job(["d"], 1, 32 * len(a), **_about(op)), lambda: {"d": op.to_registers("d", op(a, b, c))})
+    job = writer.job(["d"], 1, 32 * len(a), **_about(op), selector=selector)
+    return Built(job, lambda: {"d": op.to_registers("d", op(a, b, c, meta=nibbles))})
 
 
 def _wmma(op: Instruction, a: Array, b: Array, c: Array) -> Built:
@@ -144,11 +172,7 @@ def _wgmma(op: Instruction, a: Array, b: Array, c: Array, sources: str, varied: 
     image = smem.read(0, max(allocation.end for allocation in smem.allocations.values()))
     scale_d = np.arange(len(pairs)) < len(swizzles)
     scales = rng.choice([1, 1, -1], 2).tolist() if varied and op.format("d").name != "s32" else [1, 1]
-    nibbles = None
-    if op.sparse:
-        nibbles = rng.choice((0x4, 0xE) if op.format("a").bits == 32 else _NIBBLES, op.layout("meta").shape).astype(
-            np.uint8
-        )
+    nibbles = _random_nibbles(op, rng) if op.sparse else None
     meta = None if nibbles is None else op.metadata_registers(nibbles)
     fragment = op.to_registers("a", a) if sources[0] == "R" else None
     selector = int(rng.integers(2)) if op.format("a").bits > 8 else 0
@@ -224,7 +248,8 @@ def logical_operands(job: Job, op: Instruction, case: int) -> list[Array]:
     """The A, B and C of one case, as the model reads them. A sparse A is spread out again."""
     arrays = job.arrays
     if op.unit == "mma":
-        return [op.from_registers(name, arrays[name][case]) for name in "abc"]
+        a, b, c = (op.from_registers(name, arrays[name][case]) for name in "abc")
+        return [_spread_out(op, a, arrays["meta"][case], job.about["selector"]) if op.sparse else a, b, c]
     if op.unit == "wmma":
         stored = (unpack(arrays[name][case], op.format(name)) for name in "abc")
         return [x.T if order == "col" else x for x, order in zip(stored, (*op.ptx_form.orders, "row"), strict=True)]
@@ -240,8 +265,14 @@ def logical_operands(job: Job, op: Instruction, case: int) -> list[Array]:
             )
             values = smem.gather_operand(addresses, op.format(name), name).to_numpy()
         operands.append(_scaled(values.T if i else values, job.about["scales"][i]))
-    if (nibbles := op.read_metadata(arrays["meta"].ravel() if op.sparse else None, job.about["selector"])) is not None:
-        dense = np.zeros((op.m, op.k), operands[0].dtype)
-        np.put_along_axis(dense, stored_columns(nibbles, as_bits(dense, "a").format), operands[0], axis=1)
-        operands[0] = dense
+    if op.sparse:
+        operands[0] = _spread_out(op, operands[0], arrays["meta"], job.about["selector"])
     return [*operands, op.from_registers("c", arrays["c"] * arrays["scale_d"][case])]
+
+
+def _spread_out(op: Instruction, stored: Array, meta: Array, selector: int) -> Array:
+    nibbles, dense = op.read_metadata(meta.ravel(), selector), np.zeros((op.m, op.k), stored.dtype)
+    assert nibbles is not None
+    columns = stored_columns(nibbles, op.format("a"), pairs=stored.shape[-1] == 4 * nibbles.shape[-1])
+    np.put_along_axis(dense, columns, stored, axis=1)
+    return dense

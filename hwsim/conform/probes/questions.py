@@ -1,4 +1,7 @@
-"""What no manual settles. Most of these have no answer in the model, and are recorded for whoever extends it."""
+"""What no manual settles. Most of these have no answer in the model, and are recorded for whoever extends it.
+
+There is no probe without wgmma.fence or wgmma.wait_group, since ptxas puts back what is missing.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,6 @@ def probes() -> Iterator[Probe]:
     def box(way: str, **case: object) -> Callable[[], Job]:
         return lambda: tma.box(way, **case).job  # type: ignore[arg-type]
 
-    cube = {"shape": [4, 6, 16], "corner": [0, 0, 0], "box": [2, 4, 16]}
     questions: dict[str, tuple[str, Callable[[], Job]]] = {
         "sparse-b-32B": ("Where does a sparse B with the 32B swizzle get its second half?", partial(_sparse, 32, 0x4)),
         **{
@@ -35,17 +37,13 @@ def probes() -> Iterator[Probe]:
             "Which descriptor counts if the warps' differ?",
             partial(_reading, [[_TILE + 256 * i for i in range(4)]]),
         ),
-        "wgmma-no-wait": ("What does an accumulator hold before its wait?", partial(_without, "wgmma.wait_group")),
-        "wgmma-no-fence": ("What happens without wgmma.fence?", partial(_without, "wgmma.fence")),
-        "wgmma-no-proxy-fence": ("What happens without the proxy fence?", partial(_without, "fence.proxy")),
+        "wgmma-no-proxy-fence": ("What happens without the proxy fence?", partial(without, "fence.proxy")),
         "mbarrier-encoding": ("What are an mbarrier's 64 bits after each operation?", _mbarrier_bits),
         **{
             f"banks-{opcode}": ("When do bank phases merge? Cycles by pattern.", partial(_timed, opcode))
             for opcode in _TIMED
         },
         "tma-inner-stride": ("Is the innermost element stride ignored?", box("load", element_strides=[1, 2])),
-        "tma-interleave-16": ("How is an interleaved box laid out?", box("load", **cube, interleave=16)),
-        "tma-interleave-32": ("How is an interleaved box laid out?", box("load", **cube, interleave=32, swizzle=32)),
         "tma-zero-stride": ("May a stride be zero?", box("load", view={"shape": [24, 96], "strides": [0, 2]})),
         "tma-overlap": ("May rows overlap?", box("load", view={"shape": [24, 96], "strides": [32, 2]})),
         "tma-box-over-tensor": ("May a box be larger than its tensor?", box("load", box=[32, 128], corner=[0, 0])),
@@ -70,7 +68,7 @@ def probes() -> Iterator[Probe]:
         "tma-box-over-shared": ("May a box be larger than shared memory?", box("load", type="u64", box=[256, 256])),
     }
     for name, (question, job) in questions.items():
-        yield Probe(name, partial(_open, question, job))
+        yield Probe(name, partial(_open, question, job), is_open=True)
     faults: dict[str, Callable[[], Job]] = {
         "tma-store-negative": box("store", corner=[-1, 0]),
         "tma-misaligned-shared": box("load", address=64),
@@ -93,7 +91,8 @@ def _reading(values: list[int] | list[list[int]]) -> Job:
     return descriptors.job_reading(np.array(values, np.uint64))
 
 
-def _without(start: str) -> Job:
+def without(start: str) -> Job:
+    """A wgmma, with the statements that start so left out."""
     job = _reading([_TILE] * 8)
     return replace(job, source="".join(line for line in job.source.splitlines(True) if start not in line))
 

@@ -120,6 +120,14 @@ class _Kernel:
 
 
 def probes(chip: Chip) -> Iterator[Probe]:
+    return (probe._replace(is_open=any(word in probe.name for word in _GUESSED)) for probe in _probes(chip))
+
+
+_GUESSED = ("sparse", "-ws", "shift", "fp4", "packed")
+"""Words in the names of the probes whose results rest on a guess."""
+
+
+def _probes(chip: Chip) -> Iterator[Probe]:
     for name, fields, options in _multiplies(chip):
         yield Probe(f"tcgen05-mma-{name}", partial(_multiply, chip, name, fields, options))
     for shape in layouts.COPY_SHAPES:

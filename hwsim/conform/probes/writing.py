@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from hwsim.conform.job import Job
 from hwsim.numerics.arrays import Array
 
+_DYNAMIC = ".extern .shared .align 16 .b8 dynamic[];"
+
 
 class Built(NamedTuple):
     """`expected` works out the outputs with the Python API, without the PTX runner. None if that has no answer."""
@@ -43,6 +45,7 @@ class Writer:
         self._target, self._arrays, self._map = target, arrays, tensor_map
         self._lines: list[str] = []
         self._count = 0
+        self.version = "8.7"
         self.add(
             ".reg .b32 %thread, %cta, %id, %smem",
             "mov.u32 %thread, %tid.x",
@@ -103,7 +106,7 @@ class Writer:
         parameters = [f".param .u64 {name}_" for name in self._arrays] + [".param .align 64 .b8 map_[128]"] * bool(
             self._map
         )
-        head = f".version 8.7\n.target {self._target}\n.address_size 64\n.extern .shared .align 16 .b8 dynamic[];"
+        head = f".version {self.version}\n.target {self._target}\n.address_size 64\n{_DYNAMIC}"
         source = "\n".join(
             [head, f".visible .entry probe({', '.join(parameters)})\n.maxntid {block}\n{{", *self._lines, "  ret;\n}\n"]
         )

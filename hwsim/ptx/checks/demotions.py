@@ -73,7 +73,7 @@ class Demotion(Enum):
     ALLOCATION_RUNS = ("a B200 grants such an allocation", "Reported by warplens")
     OPEN_VALUE = (
         "the value is one that a GPU could give",
-        "A clock only counts up. An RTX 3060 gives all ones for a 16- or 32-bit division by zero (pantheonsim)",
+        "A clock only counts up. Division by zero gives all ones on an RTX 3060 (pantheonsim), and in ptxas's code",
     )
 
     def __init__(self, reason: str, source: str) -> None:

@@ -114,7 +114,7 @@ def _extending(operation: Operation) -> Evaluate:
 
 def _divide(site: Site, evaluate: Evaluate, sources: Sequence[Source], result: Register) -> Run:
     story = f"{site.step.place} divided by zero, whose result PTX leaves open. Guard the divisor."
-    origin = Origin(UNSPECIFIED if result.bits < 64 else None, (site.step.place,), story)
+    origin = Origin(UNSPECIFIED, (site.step.place,), story)
 
     def run(wave: CheckedWave, threads: Threads) -> None:
         dividend, divisor = (wave.read(source, threads) for source in sources)
