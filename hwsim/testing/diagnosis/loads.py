@@ -200,7 +200,8 @@ def transposes(case: Case) -> Iterator[Misreading]:
     for side in (8, 16, 32, 64):
         sources = np.arange(side * side).reshape(side, side).T
         text = f"Each {side} x {side} tile of {{}} is transposed{hints.get(side, '')}."
-        yield from either_or_both("transposed", text, shuffled_tiles(a, sources), shuffled_tiles(b, sources))
+        readers = (shuffled_tiles(x, sources) if side <= min(x.shape) else None for x in (a, b))
+        yield from either_or_both("transposed", text, *readers)
 
 
 def vnni(case: Case) -> Iterator[Misreading]:
