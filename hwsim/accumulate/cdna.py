@@ -147,7 +147,7 @@ class TwoStageRule(SteppedRule):
             group_top = products.top(ks)
             kept = cut(overflowing(products.values[ks], 2.0**128), group_top * 2.0**-24)
             sums.append(kept.sum(axis=0))
-            if notes:
+            if notes and products.values.any():
                 terms = notes.terms(range(self.k)[ks], kept)
                 notes.record("keep the sum exactly", terms, sums[-1], aligned=(group_top, 24))
 
@@ -160,13 +160,13 @@ class TwoStageRule(SteppedRule):
         total = kept_sum + kept_c
         result = nearest(down(total, scale_of(total, LEAST_NORMAL) * 2.0**-31), F32)
         if notes:
-            if self.groups > 1:
+            if self.groups > 1 and products.values.any():
                 terms = [notes.addend(part, down(part, top * 2.0**-24)) for part in sums]
                 notes.record("even + odd, each rounded down", terms, product_sum, aligned=(top, 24))
-            action = f"with c rounded down at 24 bits and the part at 32, round down to 32 bits and {_TO_NEAREST}"
-            notes.record(
-                action, [notes.addend(c, kept_c), notes.addend(product_sum, kept_sum)], result, F32, (scale, 32)
-            )
+            if np.isfinite(c) and kept_c != c:
+                notes.record("round c down" if kept_c else "drop c", [notes.addend(c, kept_c)], kept_c, aligned=(scale, 24))
+            terms = [notes.addend(kept_c), notes.addend(product_sum, kept_sum)]
+            notes.record(f"round down to 32 bits, and {_TO_NEAREST}", terms, result, F32, (scale, 32))
         return result
 
 

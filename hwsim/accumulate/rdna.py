@@ -65,7 +65,8 @@ class _RdnaRule(SteppedRule):
             result = np.where(nan, chosen, result)
         if notes:
             action = "round to nearest even to " + ("f32, and cut to bf16" if format is BF16 else self.output)
-            notes.record(action, terms, result, format, (unit * 2.0**26, 26))
+            bits = 24 if unit == products.top() * 2.0**-24 else 26
+            notes.record(action, terms, result, format, (unit * 2.0**bits, bits))
         return result
 
 
@@ -147,7 +148,7 @@ class GroupedRule(_RdnaRule):
             kept = down(products.values[ks], top * 2.0**-24)
             part = kept.sum(axis=0)
             total = total + down(part, unit)
-            if notes:
+            if notes and products.values[ks].any():
                 notes.record(
                     "each rounded down, keep the sum", notes.terms(range(self.k)[ks], kept), part, aligned=(top, 24)
                 )

@@ -176,7 +176,7 @@ def gpu_of(arch: str | Gpu) -> Gpu:
         return _BY_ALIAS[name]
     if is_cdna4(arch):
         raise Unsupported(
-            f"{arch} is CDNA4 (gfx950), whose arithmetic is unknown: no results from a card and no model of it are "
+            "The arithmetic of CDNA4 (gfx950, MI350) is unknown: no results from a card and no model of it are "
             "published, and every generation so far has added differently. Use 'gfx942' only as a rough guide."
         )
     if re.fullmatch(r"gfx\d[\da-f]{2,3}", name):

@@ -98,6 +98,20 @@ def test_cdna3_rounds_down_so_a_sign_matters():
     assert hwsim.matmul(-one, one, tiny, arch="gfx942") == -1
 
 
+@pytest.mark.parametrize(
+    ("c", "products", "expected"),
+    [
+        (1, (-24, -32), 1),  # the last bit is the 33rd, so what is left is a tie
+        (1, (-24, -31), 1 + 2.0**-23),
+        (2 - 2.0**-23, (-22, -31), 2),  # the sum's carry makes it the 33rd
+        (2 - 2.0**-23, (-22, -30), 2 + 2.0**-22),
+    ],
+)
+def test_cdna3_keeps_32_bits_before_it_rounds(engine, c, products, expected):
+    a = np.exp2(products).astype(ml_dtypes.bfloat16)
+    assert hwsim.matmul(a, np.ones_like(a), np.float32(c), arch="gfx942", engine=engine) == expected
+
+
 @pytest.mark.parametrize("op", DISTINCT, ids=repr)
 def test_an_explanation_ends_in_the_result_and_its_terms_add_up(op):
     a, b, c = hard_problem(3, formats_of(op), 4, 4, op.k)
