@@ -112,10 +112,12 @@ class BlockRule(Rule):
         """Each kernel is imported, and so compiled, only when it is needed."""
         block, kept_bits = self.block, self.rounded_format.fraction_bits
         if (self.output, self.rounding) == ("f32", "rz"):
-            from hwsim.accumulate.compiled.plain_kernel import try_blocks
+            from hwsim.accumulate.compiled.plain_kernel import start_blocks
 
-            if (result := try_blocks(a, b, c, block, self.fraction_bits, self.least_exponent, kept_bits)) is not None:
-                return result
+            c, done = start_blocks(a, b, c, block, self.fraction_bits, self.least_exponent, kept_bits)
+            if done == a.shape[-1]:
+                return c
+            a, b = a[:, :, done:], b[:, done:]
         from hwsim.accumulate.compiled.block_kernel import run_blocks
 
         return run_blocks(a, b, c, block, self.fraction_bits, self.least_exponent, self.rounding, kept_bits)

@@ -134,10 +134,12 @@ class TwoStageRule(SteppedRule):
 
     def apply(self, a: BitArray, b: BitArray, c: BitArray, engine: Engine, trace: Trace | None = None) -> BitArray:
         if engine == "numba" and trace is None:
-            from hwsim.accumulate.compiled.plain_kernel import try_two_stages
+            from hwsim.accumulate.compiled.plain_kernel import start_two_stages
 
-            if (result := try_two_stages(a, b, c, self.length, self.groups)) is not None:
-                return result
+            c, done = start_two_stages(a, b, c, self.length, self.groups)
+            if done == a.shape[-1]:
+                return c
+            a, b = a[:, :, done:], b[:, done:]
         return super().apply(a, b, c, engine, trace)
 
     def step(self, products: Products, c: Array, notes: Notes | None) -> Array:
@@ -164,7 +166,9 @@ class TwoStageRule(SteppedRule):
                 terms = [notes.addend(part, down(part, top * 2.0**-24)) for part in sums]
                 notes.record("even + odd, each rounded down", terms, product_sum, aligned=(top, 24))
             if np.isfinite(c) and kept_c != c:
-                notes.record("round c down" if kept_c else "drop c", [notes.addend(c, kept_c)], kept_c, aligned=(scale, 24))
+                notes.record(
+                    "round c down" if kept_c else "drop c", [notes.addend(c, kept_c)], kept_c, aligned=(scale, 24)
+                )
             terms = [notes.addend(kept_c), notes.addend(product_sum, kept_sum)]
             notes.record(f"round down to 32 bits, and {_TO_NEAREST}", terms, result, F32, (scale, 32))
         return result

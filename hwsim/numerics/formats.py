@@ -218,7 +218,7 @@ def fp8_difference(given: Format, expected: Format) -> str:
         return ""
     return (
         "OCP fp8 (NVIDIA, RDNA4) and fnuz fp8 (CDNA3) differ: fnuz has a bias that is one more, so the same bits mean "
-        "half as much, and it has no infinity and no -0, whose code 0x80 is its NaN. "
+        "half as much, and it has no infinity and no -0, whose code 0x80 is its NaN. e4m3fnuz ends at 240, not 448. "
     )
 
 

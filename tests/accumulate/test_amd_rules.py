@@ -72,12 +72,20 @@ PLAIN = [op for op in DISTINCT if type(op.rule).__name__ == "TwoStageRule"] + [
 
 @pytest.mark.parametrize("op", PLAIN, ids=repr)
 def test_the_plain_kernel_is_exact_up_to_its_limits(op, monkeypatch):
-    answers, attempt = [], plain_kernel._try
-    monkeypatch.setattr(plain_kernel, "_try", lambda *given: answers.append(attempt(*given)) or answers[-1])
+    answers, attempt = [], plain_kernel._start
+    monkeypatch.setattr(plain_kernel, "_start", lambda *given: answers.append(attempt(*given)) or answers[-1])
     for seed in range(8):
         a, b, c = plain_problem(seed, op, 66, 70, op.k * (1 + seed % 3))
         assert (run(op, a, b, c, "numba") == run(op, a, b, c, "numpy")).all(), seed
-    assert sum(answer is not None for answer in answers) >= 4
+    assert sum(done > 0 for _, done in answers) >= 4
+
+    a, b, c = (
+        random_matrix(i, shape, op.format(x))
+        for i, (x, shape) in enumerate(zip("abc", [(5, 96), (96, 7), (5, 7)], strict=True))
+    )
+    a[2, 70] = np.nan
+    assert (run(op, a, b, c, "numba") == run(op, a, b, c, "numpy")).all()
+    assert answers[-1][1] == 64
 
 
 def test_cdna2_takes_subnormals_as_zero(engine):

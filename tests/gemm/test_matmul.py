@@ -201,3 +201,12 @@ def test_ctrl_c_stops_every_thread(engine, threads):
             hours_of_work, hours_of_work.T, engine=engine, threads=threads, progress=lambda *_: _thread.interrupt_main()
         )
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("hwsim")]
+
+
+@pytest.mark.parametrize(("k", "slices", "length"), [(640, 2, 384), (640, 4, 256), (200, 2, 128), (96, 3, 128)])
+def test_split_k_in_tiles(k, slices, length):
+    a, b = random_matrix(0, (8, k), "e4m3"), random_matrix(1, (k, 8), "e4m3")
+    first, *others = (hwsim.matmul(a[:, at : at + length], b[at : at + length]) for at in range(0, k, length))
+    assert_same_bits(hwsim.matmul(a, b, split_k=slices, split_tile=128), sum(others, first))
+    with pytest.raises(InvalidInput, match="split_tile is 48.*multiple of 32"):
+        hwsim.matmul(a, b, split_k=slices, split_tile=48)

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+from hwsim.isa import CHIPS
+
 TESTS = """
 import pytest
 
@@ -9,6 +11,12 @@ def test_chips(arch): assert arch in ("sm_90", "amx")
 
 @pytest.mark.hwsim(unit="wgmma", match="m64n8k8")
 def test_forms(arch, op): assert (arch, op.format("a").name) == ("sm_90", "tf32")
+
+@pytest.mark.hwsim
+def test_default(arch): assert arch.startswith("sm_")
+
+@pytest.mark.hwsim(arch="amd", match="xf32")
+def test_amd(op): assert op.arch == "gfx942"
 
 def test_left_in_flight(warpgroup, tile_unit):
     import numpy as np
@@ -36,7 +44,7 @@ def pytest_on(source, folder):
 
 def test_the_marker_and_fixtures(tmp_path):
     output = pytest_on(TESTS, tmp_path)
-    assert "4 passed, 1 error" in output
+    assert f"{6 + len(CHIPS)} passed, 1 error" in output
     assert "1 wgmmas are still in flight" in output
 
 

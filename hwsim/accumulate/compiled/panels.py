@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,16 @@ from hwsim.accumulate.compiled.simd import LANES
 from hwsim.numerics.arrays import Array
 
 _CACHE_LINE = 64
+
+
+class Factors(NamedTuple):
+    """Where one step of one vector of outputs finds its operands, each decoded into a kernel's own panels."""
+
+    a: Any
+    b: Any
+    a_first: int
+    lane: int
+    b_first: int
 
 
 def scratch(rows: int, dtype: Any) -> Array:

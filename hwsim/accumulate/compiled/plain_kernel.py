@@ -3,7 +3,7 @@
 An operand is *plain* if it is zero or its exponent is from _LOWEST to _HIGHEST. Products of those are exact in
 float32, and no sum can overflow or become subnormal. So the accumulator stays an ordinary float32, nothing is
 scaled, and a step costs about half of what the general kernels pay. At the first operand that is not plain, this
-kernel gives up, and leaves the whole job to them.
+kernel stops, and leaves the rest of K to them.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from numba import typeof, types
 
 from hwsim.accumulate.compiled.codes import SIGNIFICAND, Code, code_of, negate_if, power_of_two, split
 from hwsim.accumulate.compiled.jit import entry_point, helper, kernel
-from hwsim.accumulate.compiled.panels import count_panels, gather, scatter, scratch
+from hwsim.accumulate.compiled.panels import Factors, count_panels, gather, scatter, scratch
 from hwsim.accumulate.compiled.simd import (
     LANES,
     Vector,
@@ -64,40 +64,29 @@ class _Operand(NamedTuple):
     exponents: Array
 
 
-class _Products(NamedTuple):
-    """Where the operands of one step of one vector of outputs start."""
-
-    a: _Operand
-    b: _Operand
-    a_first: int
-    lane: int
-    b_first: int
-
-
-def try_blocks(
+def start_blocks(
     a: BitArray, b: BitArray, c: BitArray, block: int, fraction_bits: int, least_exponent: int, kept_bits: int
-) -> BitArray | None:
-    """The `BlockRule` that rounds toward zero, or None if this kernel cannot tell."""
+) -> tuple[BitArray, int]:
+    """The `BlockRule` that rounds toward zero, as far as this kernel gets: the accumulator, and the K done."""
     products_fit = block << (fraction_bits + 2) <= 2**31
     if least_exponent > _NO_PRODUCT or not products_fit:
-        return None
-    return _try(a, b, c, _Plan(block, 0, fraction_bits, -1 << (F32.fraction_bits - kept_bits)))
+        return c, 0
+    return _start(a, b, c, _Plan(block, 0, fraction_bits, -1 << (F32.fraction_bits - kept_bits)))
 
 
-def try_two_stages(a: BitArray, b: BitArray, c: BitArray, length: int, groups: int) -> BitArray | None:
-    """The `TwoStageRule`, or None if this kernel cannot tell."""
-    return _try(a, b, c, _Plan(length, groups, 24, -1))
+def start_two_stages(a: BitArray, b: BitArray, c: BitArray, length: int, groups: int) -> tuple[BitArray, int]:
+    """The same for the `TwoStageRule`."""
+    return _start(a, b, c, _Plan(length, groups, 24, -1))
 
 
-def _try(a: BitArray, b: BitArray, c: BitArray, plan: _Plan) -> BitArray | None:
+def _start(a: BitArray, b: BitArray, c: BitArray, plan: _Plan) -> tuple[BitArray, int]:
     if _CHUNK % plan.length or plan.length % (4 * max(1, plan.groups)):
-        return None
+        return c, 0
     a_codes, b_codes = a.codes.astype(np.int32).transpose(0, 2, 1), b.codes.astype(np.int32)
     d, (m, n) = np.array(c.codes, order="C"), c.shape[1:]
-    done = _call_directly(
-        a_codes, b_codes, d.view(np.int32), plan, code_of(a.format), code_of(b.format), *_scratch(m, n)
-    )
-    return c.with_codes(d) if done else None
+    formats = code_of(a.format), code_of(b.format)
+    done = _call_directly(a_codes, b_codes, d.view(np.int32), plan, *formats, *_scratch(m, n))
+    return (c.with_codes(d) if done else c), done
 
 
 def _scratch(m: int, n: int) -> tuple[_Operand, _Operand, Array]:
@@ -131,12 +120,12 @@ def _decode(matrix: Array, first_k: int, count: int, code: Code, into: _Operand)
 
 
 @helper
-def _exponent(p: _Products, k: int) -> Vector:
+def _exponent(p: Factors, k: int) -> Vector:
     return add_saturating(load(p.b.exponents, p.b_first + k), spread(p.a.exponents, p.a_first + k, p.lane))
 
 
 @helper
-def _top(p: _Products, first: int, stop: int, stride: int) -> Vector:
+def _top(p: Factors, first: int, stop: int, stride: int) -> Vector:
     """The largest exponent of these products, with float32's bias."""
     top, k = repeat(_NO_PRODUCT, np.int8), first
     while k < stop:
@@ -147,12 +136,12 @@ def _top(p: _Products, first: int, stop: int, stride: int) -> Vector:
 
 
 @helper
-def _cut(p: _Products, k: int, to_units: Vector) -> Vector:
+def _cut(p: Factors, k: int, to_units: Vector) -> Vector:
     return convert(load(p.b.values, p.b_first + k) * spread(p.a.values, p.a_first + k, p.lane) * to_units, np.int32)
 
 
 @helper
-def _cut_sum(p: _Products, first: int, stop: int, stride: int, to_units: Vector) -> Vector:
+def _cut_sum(p: Factors, first: int, stop: int, stride: int, to_units: Vector) -> Vector:
     total, k = repeat(0, np.int32), first
     while k < stop:
         total += _cut(p, k, to_units) + _cut(p, k + stride, to_units)
@@ -173,7 +162,7 @@ def _per_unit(biased: Vector, bits: int) -> Vector:
 
 
 @helper
-def _block(p: _Products, c: Vector, length: int, plan: _Plan) -> tuple[Vector, Vector]:
+def _block(p: Factors, c: Vector, length: int, plan: _Plan) -> tuple[Vector, Vector]:
     """The next c, and the size of the products' sum, which must leave room for c in int32."""
     top = maximum(_top(p, 0, length, 1), (c & SIGNIFICAND) >> 23)
     to_units = _per_unit(top, plan.fraction_bits)
@@ -187,7 +176,7 @@ def _block(p: _Products, c: Vector, length: int, plan: _Plan) -> tuple[Vector, V
 
 
 @helper
-def _two_stages(p: _Products, c: Vector, length: int, groups: int) -> Vector:
+def _two_stages(p: Factors, c: Vector, length: int, groups: int) -> Vector:
     product_top = _top(p, 0, length, groups)
     products = _cut_sum(p, 0, length, groups, _per_unit(product_top, 24))
     if groups == 2:
@@ -224,7 +213,7 @@ def _add_chunk(a: _Operand, b: _Operand, sums: Array, count: int, length: int, g
             while k < count:
                 # A step waits for the one before it, but rows do not wait for each other, so they go innermost.
                 for row in range(min(_STRIP_ROWS, rows - top)):
-                    p = _Products(a, b, top // LANES * _CHUNK + k, top % LANES + row, panel * _CHUNK + k)
+                    p = Factors(a, b, top // LANES * _CHUNK + k, top % LANES + row, panel * _CHUNK + k)
                     c = load(sums, panel * rows + top + row)
                     if groups:
                         c = _two_stages(p, c, length, groups)
@@ -252,8 +241,11 @@ def _run(
     a: _Operand,
     b: _Operand,
     sums: Array,
-) -> bool:
-    """Accumulate into `result`, which starts as c, and return whether that worked. The last three are scratch space."""
+) -> int:
+    """Accumulate into `result`, which starts as c. The last three arguments are scratch space.
+
+    Returns how much of K it then holds. With 0 it holds nothing of use.
+    """
     rows, depth = result.shape[1], b_codes.shape[1]
     for item in range(len(result)):
         for panel in range(len(b.values) // _CHUNK):
@@ -261,14 +253,14 @@ def _run(
         for at in range(len(sums)):
             size = load(sums, at) & SIGNIFICAND
             if any_lane((size > _GREATEST_C) | ((size < _LEAST_C) & (size != 0))):
-                return False
+                return 0
 
         for first_k in range(0, depth, _CHUNK):
             count = min(_CHUNK, depth - first_k)
-            if not _decode(a_transposed[item], first_k, count, a_code, a):
-                return False
-            if not _decode(b_codes[item], first_k, count, b_code, b):
-                return False
+            a_is_plain = _decode(a_transposed[item], first_k, count, a_code, a)
+            if not (a_is_plain and _decode(b_codes[item], first_k, count, b_code, b)):
+                scatter(sums, result[item])
+                return first_k if len(result) == 1 else 0  # a batch's items must all get equally far
             # The shortest steps have the most overhead, so each gets a loop with its numbers built in.
             if plan.groups == 0 and plan.length == 4:
                 fitted = _add_chunk(a, b, sums, count, 4, 0, plan)
@@ -277,9 +269,9 @@ def _run(
             else:
                 fitted = _add_chunk(a, b, sums, count, plan.length, plan.groups, plan)
             if not fitted:
-                return False
+                return 0
         scatter(sums, result[item])
-    return True
+    return int(depth)
 
 
 _call_directly = entry_point(_run)

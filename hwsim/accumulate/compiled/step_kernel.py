@@ -9,7 +9,7 @@ from numba import typeof, types
 
 from hwsim.accumulate.cdna import F16_SPLIT, LEAST_NORMAL
 from hwsim.accumulate.compiled.jit import helper, kernel
-from hwsim.accumulate.compiled.panels import count_panels, gather, scatter, scratch
+from hwsim.accumulate.compiled.panels import Factors, count_panels, gather, scatter, scratch
 from hwsim.accumulate.compiled.simd import (
     LANES,
     Vector,
@@ -58,16 +58,6 @@ class _Operand(NamedTuple):
 
     values: Array
     scales: Array
-
-
-class _Products(NamedTuple):
-    """Where the operands of one vector of outputs start."""
-
-    a: _Operand
-    b: _Operand
-    a_first: int
-    lane: int
-    b_first: int
 
 
 def run_steps(a: Array, b: Array, c: Array, step: Kernel, least: tuple[float, float], output: FloatFormat) -> Array:
@@ -125,12 +115,12 @@ def _nearest(values: Vector, output: _Output, least: float) -> Vector:
 
 
 @helper
-def _product(p: _Products, k: int) -> Vector:
+def _product(p: Factors, k: int) -> Vector:
     return load(p.b.values, p.b_first + k) * spread(p.a.values, p.a_first + k, p.lane)
 
 
 @helper
-def _top(p: _Products, first: int, stop: int, stride: int) -> Vector:
+def _top(p: Factors, first: int, stop: int, stride: int) -> Vector:
     top = repeat(TINY, np.float64)
     for k in range(first, stop, stride):
         top = maximum(top, load(p.b.scales, p.b_first + k) * spread(p.a.scales, p.a_first + k, p.lane))
@@ -152,7 +142,7 @@ def _add_to_odd(x: Vector, y: Vector) -> Vector:
 
 
 @helper
-def _exact(p: _Products, c: Vector, step: Kernel) -> Vector:
+def _exact(p: Factors, c: Vector, step: Kernel) -> Vector:
     first, second = _product(p, 0), _product(p, 1)
     rough = first + second + c
     if step.length > 2:
@@ -173,7 +163,7 @@ def _flushing_add(x: Vector, y: Vector) -> Vector:
 
 
 @helper
-def _tree(p: _Products, c: Vector, step: Kernel) -> Vector:
+def _tree(p: Factors, c: Vector, step: Kernel) -> Vector:
     c = select(magnitude(c) < LEAST_NORMAL, 0.0, c)
     width, tree = step.length // step.groups, c
     for k in range(0, step.length, 2):
@@ -187,7 +177,7 @@ def _tree(p: _Products, c: Vector, step: Kernel) -> Vector:
 
 
 @helper
-def _two_stage(p: _Products, c: Vector, step: Kernel) -> Vector:
+def _two_stage(p: Factors, c: Vector, step: Kernel) -> Vector:
     top, product_sum = _top(p, 0, step.length, 1), repeat(0.0, np.float64)
     for first in range(step.groups):
         unit = (top if step.groups == 1 else _top(p, first, step.length, step.groups)) * 2.0**-24
@@ -205,7 +195,7 @@ def _two_stage(p: _Products, c: Vector, step: Kernel) -> Vector:
 
 
 @helper
-def _complement(p: _Products, c: Vector, least: float) -> Vector:
+def _complement(p: Factors, c: Vector, least: float) -> Vector:
     c = _flushed(c)
     unit = maximum(_top(p, 0, 2, 1) * 2.0**-24, _scale_of(c, least) * 2.0**-26)
     units = truncate(_in_units(c, unit))
@@ -217,7 +207,7 @@ def _complement(p: _Products, c: Vector, least: float) -> Vector:
 
 
 @helper
-def _grouped(p: _Products, c: Vector, step: Kernel, least_normal: float) -> Vector:
+def _grouped(p: Factors, c: Vector, step: Kernel, least_normal: float) -> Vector:
     half = step.length // 2
     unit = maximum(_top(p, 0, step.length, 1) * 2.0**-24, _scale_of(c, least_normal) * 2.0**-26)
     total = select((magnitude(c) < unit) & (unit > least_normal), 0.0, _down(c, unit))
@@ -235,7 +225,7 @@ def _nan_holding(code: int) -> Vector:
 
 
 @helper
-def _rdna_nan(p: _Products, c: Vector, step: Kernel) -> Vector:
+def _rdna_nan(p: Factors, c: Vector, step: Kernel) -> Vector:
     product_sum = sizes = repeat(0.0, np.float64)
     for k in range(step.length):
         product_sum += _product(p, k)
@@ -245,7 +235,7 @@ def _rdna_nan(p: _Products, c: Vector, step: Kernel) -> Vector:
 
 
 @helper
-def _rdna(p: _Products, c: Vector, step: Kernel, output: _Output) -> Vector:
+def _rdna(p: Factors, c: Vector, step: Kernel, output: _Output) -> Vector:
     flushes = step.kind == COMPLEMENT and output.least_normal == LEAST_NORMAL
     least = TINY if flushes else output.least_normal
     total = _complement(p, c, least) if step.kind == COMPLEMENT else _grouped(p, c, step, least)
@@ -295,7 +285,7 @@ def _run(
             _fetch(b_values[item], first_k, step.length, b_least, b)
             for panel in range(panels):
                 for row in range(rows):
-                    p = _Products(a, b, row // LANES * step.length, row % LANES, panel * step.length)
+                    p = Factors(a, b, row // LANES * step.length, row % LANES, panel * step.length)
                     c = load(sums, panel * rows + row)
                     if step.kind == EXACT:
                         c = _exact(p, c, step)
