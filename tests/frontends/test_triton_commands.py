@@ -58,6 +58,7 @@ def test_a_suite_under_xdist(tmp_path):
     output = pytest_with(tmp_path, "--hwsim=H100", "--hwsim-sms=3", "-n1").stdout
     assert "2 failed, 1 passed" in output
     assert ">       tl.store(out + STRIDE * tl.program_id(0), tl.program_id(0))" in output
+    assert "import triton.language" not in output  # only the kernel is shown
     assert "3 launches of 1 kernel on sm_90: 1 finding" in output
     assert "test_it.py:8 in number [race]" in output
 

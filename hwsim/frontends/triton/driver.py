@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from hashlib import sha256
 from typing import Any
 from weakref import WeakSet
 
@@ -14,7 +15,7 @@ import triton.testing
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.backends.nvidia.driver import CudaDriver
-from triton.compiler.compiler import CompiledKernel, max_shared_mem
+from triton.compiler.compiler import ASTSource, CompiledKernel, max_shared_mem
 from triton.runtime.jit import JITFunction
 
 from hwsim.errors import InvalidInput, Unsupported
@@ -41,12 +42,18 @@ def install(gpu: Gpu, patches: Patches) -> None:
     # The PTX takes the cubin's place, which saves ptxas's time. Its own hash keeps it from a real GPU's cache entries.
     patches.set(CUDABackend, "make_cubin", lambda backend, ptx, *_: ptx.encode())
     patches.wrap(CUDABackend, "hash", lambda original, backend: f"{original(backend).removesuffix('-hwsim')}-hwsim")
+    patches.wrap(ASTSource, "hash", _hash_with_file)
 
     # A function's compiled kernels belong to one GPU.
     patches.set_aside(JITFunction, "run", "device_caches", lambda function: defaultdict(function.create_binder))
     for name in ("do_bench", "do_bench_cudagraph"):
         patches.set(triton.testing, name, run_once)
     _unload_afterwards(patches)
+
+
+def _hash_with_file(original: Callable[[ASTSource], str], source: ASTSource) -> str:
+    """Triton would reuse what it compiled from a copy of the file, and findings would then name that copy."""
+    return sha256(f"{original(source)} {source.fn.fn.__code__.co_filename!r}".encode()).hexdigest()
 
 
 def _unload_afterwards(patches: Patches) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import re
 from bisect import bisect
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*?)"', re.MULTILINE)
 _LOC = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)(?:.*inlined_at\s+(\d+)\s+(\d+))?")
+_DEF = re.compile(r"\s*def (\w+)")
 _PTX_LINE = re.compile(r"on line (\d+)")
 _TRITONS_OWN = re.compile(r"[/\\]triton[/\\](language|experimental|tools)[/\\]")
 
@@ -42,9 +44,10 @@ class Source:
     def traceback_to(self, error: Exception) -> TracebackType:
         """A frame at the kernel's line, so that Python and pytest show it as they would any other."""
         place = self.place_in(error)
-        code = compile("\n" * (place.line - 1) + "frame = __import__('sys')._getframe()", place.file, "exec")
+        first, name = _function_around(place) or (place.line, self.name)
+        code = compile("\n" * (place.line - first) + "frame = __import__('sys')._getframe()", place.file, "exec")
         names: dict[str, object] = {}
-        exec(code.replace(co_name=self.name), names)
+        exec(code.replace(co_name=name, co_firstlineno=first), names)
         return TracebackType(None, names.pop("frame"), -1, place.line)  # type: ignore[arg-type]
 
     @cached_property
@@ -58,3 +61,11 @@ class Source:
                     starts.append(number)
                     places.append(Place(files[file], int(line)))
         return starts, places
+
+
+def _function_around(place: Place) -> tuple[int, str] | None:
+    """The line and name of the last `def` before it."""
+    for line in range(place.line, 0, -1):
+        if definition := _DEF.match(linecache.getline(place.file, line)):
+            return line, definition[1]
+    return None
