@@ -189,7 +189,13 @@ def _others() -> Iterator[Claim]:
         *(f"addressing/wgmma/{kind}" for kind in descriptors.KINDS[1:]),
     ]
     assumed += [f"lanewise/{x}" for x in ("cvt/open-nans", "fp8x4", "ftz-rounding-up", "oob-nan", "tanh.approx")]
-    assumed += ["arithmetic/amx/nans", "arithmetic/f64-nan", "arithmetic/satfinite", "banks/merged-phases"]
+    assumed += [
+        "arithmetic/amx/nans",
+        "arithmetic/f64-nan",
+        "arithmetic/satfinite",
+        "arithmetic/zero-scale",
+        "banks/merged-phases",
+    ]
     for chip in CHIPS.values():
         assumed += [datapath_of(form, chip).behaviour or "" for unit in UNITS for form in dense_forms(chip, unit)]
     for op in (instruction(opcode) for opcode in opcodes("sm_90", "wgmma") if "m64n8k" in opcode):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hwsim.errors import AssumedWarning, IllegalInstruction, InvalidInput, check_choice, either, warn
+from hwsim.evidence import assume
 from hwsim.numerics.arrays import ArrayLike, BitArray, as_bits, batch_shape
 from hwsim.numerics.formats import E4M3, UE8M0, Format
 from hwsim.numerics.scaled import SCALE_FORMATS, ScaledFormat, name_of_scale
@@ -125,8 +126,8 @@ def _warn_of_odd_scales(joined: BitArray, scales: BitArray, operand: str) -> Non
     if np.count_nonzero(scales.codes & 0x7F) < scales.codes.size:
         elements, each_scale = joined.format.parts(joined.codes)
         if np.count_nonzero((each_scale.codes == 0) & (elements.codes & 0x7 != 0)):
-            warn(
-                AssumedWarning,
+            assume(
+                "arithmetic/zero-scale",
                 f"scale_{operand} has a zero over non-zero elements. The result assumes that such a block takes no "
                 "part in the alignment, on which the known models differ.",
             )

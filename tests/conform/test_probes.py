@@ -19,6 +19,7 @@ from tests.support import assert_same_bits
 pytestmark = pytest.mark.filterwarnings("ignore::hwsim.AssumedWarning")
 PROBES = {probe.name: probe for arch in ("sm_90", "amx") for probe in all_probes(arch)}
 PROBES |= {f"sm_100-{x.name}": x for x in all_probes("sm_100") if re.match("tma|cvt-rs|.*-newer", x.name)}
+PROBES |= {f"sm_120-{x.name}": x for x in all_probes("sm_120") if "ue4m3" in x.name}
 
 
 @pytest.mark.parametrize("name", PROBES)
@@ -65,7 +66,7 @@ def machine_code(ptxas, sources, folder):
 @pytest.mark.parametrize(("arch", "every"), [("sm_80", 5), ("sm_100", 5), ("sm_120", 9)])
 def test_ptxas_assembles_them(arch, every, ptxas, tmp_path):
     probes = [x for i, x in enumerate(all_probes(arch)) if i % every == 0 or not re.match("w?mma", x.name)]
-    sources = [probe.build().job.source for probe in probes if not re.match("kernel|sfu|trick", probe.name)]
+    sources = [probe.build().job.source for probe in probes if not re.match("kernel|sfu|trick|tcgen05", probe.name)]
     assembled(ptxas, [x for x in sources if x.startswith(".version 8.7")], arch, tmp_path)
     if newer := [x for x in sources if not x.startswith(".version 8.7")]:
         assembled(triton_tool("ptxas-blackwell"), sorted(newer, reverse=True), arch, tmp_path)

@@ -35,7 +35,7 @@ def all_probes(arch: str, kernels: Path = compiled.FOLDER) -> list[Probe]:
     chip = chip_of(arch)
     found = [*multiplies.probes(chip), *movement.probes(chip), *lanewise.probes(chip), *compiled.probes(chip, kernels)]
     if chip.number in (100, 103):
-        found += tensor_memory.probes(chip)
+        found += [*tensor_memory.probes(chip), *questions.blackwell_probes(chip)]
     if chip.number in (90, 100, 103):
         found += [*clusters.probes(chip), *tma.probes(chip)]
     if chip.number == 90:

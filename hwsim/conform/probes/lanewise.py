@@ -86,7 +86,7 @@ def _probed_opcodes() -> Iterator[str]:
 def _special_functions(chip: Chip) -> Iterator[Probe]:
     def sweep(name: str, opcode: str, *how: int, behaviour: str = "") -> Probe:
         behaviour = f"lanewise/{behaviour or opcode}"
-        return Probe(f"sfu-{name}", partial(_sweep, chip, opcode, *how, behaviour), is_assumed(behaviour))
+        return Probe(f"sfu-{name}", partial(_sweep, chip, opcode, *how, behaviour=behaviour), is_assumed(behaviour))
 
     for name, (start, bits) in _PERIODS.items():
         yield sweep(f"{name}-period", f"{name}.approx.ftz.f32", start, 1, 1024, 1 << bits - 10)
@@ -231,7 +231,7 @@ def _running(chip: Chip, program: Program, inputs: dict[str, Array], outputs: li
     return Built(writer.job(["results"], 1, _LANES, 0, **about), expected)
 
 
-def _sweep(chip: Chip, opcode: str, start: int, step: int, threads: int, each: int, behaviour: str) -> Built:
+def _sweep(chip: Chip, opcode: str, start: int, step: int, threads: int, each: int, *, behaviour: str) -> Built:
     """Thread t takes `each` inputs from start + t * each * step, and sums result * (2 i + 1) over them, modulo 2^32.
 
     For f64, the input and the result are the upper words.

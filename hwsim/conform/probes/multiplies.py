@@ -36,6 +36,11 @@ def probes(chip: Chip) -> Iterator[Probe]:
         if "ordered_metadata" in opcode or index % 3 == 0:
             op = instruction(opcode, chip.name)
             yield Probe(_short(op), partial(_on_hard_operands, op, 4), _is_open(op))
+    for opcode in [x for x in opcodes(chip.name, "mma") if ".block_scale" in x and ".sp" not in x][::2]:
+        op = instruction(opcode, chip.name)
+        yield Probe(_short(op), partial(_block_scaled, op, False), _is_open(op))
+        if "ue4m3" in opcode:
+            yield Probe(f"{_short(op)}-zero-scales", partial(_block_scaled, op, True), is_open=True)
     widths = itertools.cycle(_WIDTHS)
     for opcode in (x for x in opcodes(chip.name, "wgmma") if "m64n8k" in x):
         majors = ("KK", "KM", "MK", "MM") if instruction(opcode).format("a").bits == 16 else ("KK",)
@@ -114,6 +119,22 @@ def _mma(op: Instruction, a: Array, b: Array, c: Array) -> Built:
     writer.store("d", d)
     job = writer.job(["d"], 1, 32 * len(a), **_about(op), selector=selector)
     return Built(job, lambda: {"d": op.to_registers("d", op(a, b, c, meta=nibbles))})
+
+
+def _block_scaled(op: Instruction, has_zeros: bool) -> Built:
+    """Every thread holds four scales of its own, so the probe also shows which of them count."""
+    rng, operands = np.random.default_rng(seed_of(op.opcode)), hard_operands(op, seed_of(op.opcode), 4)
+    arrays = {name: op.to_registers(name, x) for name, x in zip("abc", operands, strict=True)}
+    scales = rng.integers(*((1, 0x7F) if "ue4m3" in op.opcode else (107, 147)), (4, 32, 8), np.uint8)
+    if has_zeros:
+        scales[rng.random(scales.shape) < 0.3] = 0
+    writer = Writer(chip_of(op.chip).target, {**arrays, "scales": scales.view(np.uint32), "d": 0 * arrays["c"]})
+    d, (scale_a, scale_b) = [writer.new() for _ in range(4)], writer.load("scales")
+    registers = ", ".join(vector(each) for each in (d, *map(writer.load, "abc")))
+    writer.add(f"{op} {registers}, {scale_a}, {{0, 1}}, {scale_b}, {{0, 2}}")
+    writer.store("d", d)
+    behaviours = ["arithmetic/zero-scale"] if has_zeros else [*_behaviours(op), "layouts/mma/scales"]
+    return Built(writer.job(["d"], 1, 128, behaviours=behaviours))
 
 
 def _wmma(op: Instruction, a: Array, b: Array, c: Array) -> Built:

@@ -12,9 +12,10 @@ from functools import partial
 import numpy as np
 
 from hwsim.conform.job import Job
-from hwsim.conform.probes import descriptors, multiplies, tma
+from hwsim.conform.probes import descriptors, multiplies, tensor_memory, tma
 from hwsim.conform.probes.writing import Built, Probe, Writer, vector
 from hwsim.isa import instruction
+from hwsim.isa.chips import Chip
 from hwsim.numerics.arrays import Array
 from hwsim.warpgroup import Descriptor
 
@@ -77,6 +78,16 @@ def probes() -> Iterator[Probe]:
     }
     for name, job in faults.items():
         yield Probe(f"fault-{name}", partial(_faulting, job))
+
+
+def blackwell_probes(chip: Chip) -> Iterator[Probe]:
+    def repeated_rows() -> Job:
+        return tma.box("store", target=chip.target, box=[1, 32], corner=[5, 5, 2, 5, 8]).job
+
+    question = "Which copy of a row that scatter4 repeats is stored?"
+    yield Probe("tma-store-repeated-rows", partial(_open, question, repeated_rows), is_open=True)
+    question = "Does .unpack::16b keep or clear the high half of a cell?"
+    yield Probe("tcgen05-st-unpacked", partial(_open, question, partial(tensor_memory.unpacking, chip)), is_open=True)
 
 
 def _open(question: str, build: Callable[[], Job]) -> Built:

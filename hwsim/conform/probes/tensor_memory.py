@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from hwsim.conform.job import Job
 from hwsim.conform.probes.writing import Built, Probe, Writer, seed_of, vector
 from hwsim.errors import AssumedWarning
 from hwsim.isa.chips import Chip
@@ -123,7 +124,7 @@ def probes(chip: Chip) -> Iterator[Probe]:
     return (probe._replace(is_open=any(word in probe.name for word in _GUESSED)) for probe in _probes(chip))
 
 
-_GUESSED = ("sparse", "-ws", "shift", "fp4", "packed")
+_GUESSED = ("sparse", "-ws", "shift", "fp4", "packed", "lanes-pair")
 """Words in the names of the probes whose results rest on a guess."""
 
 
@@ -260,3 +261,13 @@ def _transfer(chip: Chip, shape: str, packed: bool) -> Built:
         return {"loaded": loaded}
 
     return kernel.built(["layouts/tcgen05/ld-and-st"], on_core)
+
+
+def unpacking(chip: Chip) -> Job:
+    """All of tensor memory is read back, and it started as noise."""
+    kernel = _Kernel(chip, *_noise("unpack"), {})
+    kernel.writer.add(
+        f"tcgen05.st.sync.aligned.32x32b.x2.unpack::16b.b32 [{kernel.own_lanes}], {{%id, %thread}}",
+        "tcgen05.wait::st.sync.aligned",
+    )
+    return kernel.built([], lambda core: None).job

@@ -56,7 +56,9 @@ def _hoppers() -> _Cases:
     cases["im2col"] = {**images, "corners": [[0, 1], [-1, -2]]}
     cases["im2col-strided"] = {**images, "corners": [[0, 1], [0, -1]], "element_strides": [1, 2, 2, 1]}
 
-    loads = {f"nan-{x}": {"type": x, "corner": [-3, -8], "oob_fill": "nan"} for x in ("f16", "bf16", "f32", "f64")}
+    loads: dict[str, dict[str, Any]] = {
+        f"nan-{x}": {"type": x, "corner": [-3, -8], "oob_fill": "nan"} for x in ("f16", "bf16", "f32", "f64")
+    }
     loads |= {"outside": {"corner": [-100, 400]}, "tf32": {"type": "f32", "dtype": "tf32"}}
     loads["im2col-padded"] = {**images, "corners": [[-1, -2], [-1, 0]], "offsets": [2, 1], "swizzle": 32}
     reductions = [("add", x) for x in ("u32", "u64", "f16", "bf16", "f32")] + [("min", "s32"), ("max", "bf16")]
