@@ -16,6 +16,7 @@ from hwsim.numerics.arrays import Array
 _CALL = struct.Struct("<64s3Q128s")
 _ORDER = struct.Struct("<4Q")
 _FIRST_PAGE = 4096
+_FORKED_WITHOUT_EXEC = 0x40
 
 _Order = IntEnum("_Order", "RETURN READ MEASURE WRITE KEEP PRINT MAP UNMAP FIND CALL", start=0)
 
@@ -103,6 +104,11 @@ class Client:
             start, end = span.split("-")
             files[range(int(start, 16), int(end, 16))] = Path(path)
         return files
+
+    def is_forked(self) -> bool:
+        """With no exec since, as the kernel's flags for the process tell."""
+        flags = Path(f"/proc/{self.pid}/stat").read_text(errors="replace").rpartition(")")[2].split()[6]
+        return bool(int(flags) & _FORKED_WITHOUT_EXEC)
 
     def _order(self, kind: _Order, address: int = 0, size: int = 0, text: bytes = b"") -> None:
         self._connection.sendall(_ORDER.pack(kind, address, size, len(text)) + text)

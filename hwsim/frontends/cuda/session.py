@@ -13,7 +13,7 @@ from hwsim.frontends.cuda.memory import Memory
 from hwsim.frontends.cuda.modules import Function, Module
 from hwsim.frontends.cuda.options import Options
 from hwsim.frontends.cuda.report import Report
-from hwsim.frontends.cuda.status import CudaError, Status
+from hwsim.frontends.cuda.status import CudaError, Refusal, Status
 from hwsim.isa.chips import chip_of
 from hwsim.ptx.link.special import Triple
 
@@ -103,8 +103,10 @@ class Session:
         except CudaError:
             if not self.call.runtime:
                 raise
-            why = f"{handle:#x} is no kernel of this process. After a fork, call exec before you use CUDA."
-            raise CudaError(Status.INVALID_DEVICE_FUNCTION, why) from None
+        if self.functions or not self.client.is_forked():
+            raise CudaError(Status.INVALID_DEVICE_FUNCTION, f"{handle:#x} is no kernel.")
+        why = "A forked process does not inherit its kernels. Call exec before you use CUDA, or do not fork."
+        raise Refusal(Status.INVALID_DEVICE_FUNCTION, why)
 
     def reset(self) -> None:
         self.memory.free_all()

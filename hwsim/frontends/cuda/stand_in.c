@@ -38,7 +38,7 @@ word hwsim_call(const char *name, word runtime, void *caller, const word *argume
 
 enum order { RETURN, READ, MEASURE, WRITE, KEEP, PRINT, MAP, UNMAP, FIND, CALL };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static int connection = -1;
 static const char *current_call;
 
@@ -67,10 +67,18 @@ static char *receive_string(word size) {
   return text;
 }
 
+static char *keep(const char *text) {
+  static struct kept { struct kept *earlier; char text[]; } *latest; /* listed, or a leak checker would report them */
+  struct kept *one = malloc(sizeof *one + strlen(text) + 1);
+  one->earlier = latest;
+  latest = one;
+  return strcpy(one->text, text);
+}
+
 static void forget_connection(void) {
   close(connection);
   connection = -1;
-  pthread_mutex_init(&lock, NULL);
+  lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 }
 
 __attribute__((constructor)) static void start(void) { pthread_atfork(NULL, NULL, forget_connection); }
@@ -102,7 +110,7 @@ static word obey_orders(void) {
       case READ: transfer(order.address, order.size, 1); break;
       case MEASURE: answer(strlen(order.address)); break;
       case WRITE: transfer(order.address, order.size, 0); break;
-      case KEEP: answer((word)strdup(text)); break;
+      case KEEP: answer((word)keep(text)); break;
       case PRINT: fwrite(text, 1, order.text_size, stdout); answer(fflush(stdout)); break;
       case MAP: answer(map_file(text, order.address, order.size)); break;
       case UNMAP: munmap(order.address, order.size); break;
@@ -120,21 +128,16 @@ static word obey_orders(void) {
 
 word hwsim_call(const char *name, word runtime, void *caller, const word *arguments) {
   enum { NOT_PERMITTED = 800 };
-  static __thread int is_in_call;
-  if (is_in_call) return NOT_PERMITTED; /* as for any call from a stream's callback */
-
   struct { char name[64]; word runtime, thread, caller, arguments[ARGUMENT_WORDS]; } call = {
       "", runtime, syscall(SYS_gettid), (word)caller};
   strncpy(call.name, name, sizeof call.name - 1);
   if (arguments) memcpy(call.arguments, arguments, sizeof call.arguments);
 
-  pthread_mutex_lock(&lock);
-  is_in_call = 1;
+  if (pthread_mutex_lock(&lock) == EDEADLK) return NOT_PERMITTED; /* a stream's callback may not call CUDA */
   current_call = name;
   if (connection < 0) connect_to_simulator();
   transfer(&call, sizeof call, 1);
   word result = obey_orders();
-  is_in_call = 0;
   pthread_mutex_unlock(&lock);
   return result;
 }

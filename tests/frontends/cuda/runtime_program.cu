@@ -76,7 +76,7 @@ void variables_and_streams() {
   OK(cudaMemcpyToSymbol(scale, &three, 4));
   last += 1;
   affine<<<1, 2, 0, stream>>>(10, Job{7, pinned, 100});
-  OK(cudaLaunchHostFunc(stream, [](void *flag) { *(int *)flag = 1; }, &called));
+  OK(cudaLaunchHostFunc(stream, [](void *flag) { *(int *)flag = cudaFree(0) == cudaErrorNotPermitted; }, &called));
   OK(cudaStreamSynchronize(stream));
   OK(cudaMemcpyFromSymbol(&count, launches, 4));
   CHECK(pinned[0] == 113 && pinned[1] == 116 && count == 1 && last == 13 && called);
