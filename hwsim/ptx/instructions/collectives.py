@@ -21,6 +21,7 @@ from hwsim.ptx.syntax.tree import Operand
 from hwsim.warp.exchange import outcome, shuffle_sources
 
 _LANES = np.arange(32)
+_CANONICAL_NAN = 0x7FFFFFFF
 _REDUCTIONS = {
     "add": np.add,
     "min": np.minimum,
@@ -187,6 +188,32 @@ def _reduce(site: Site) -> Run:
         lanes.write(_REDUCTIONS[name].reduce(taken, axis=1))
 
     return _collective(site, given.mask, exchange)
+
+
+@decodes("redux sync min|max [abs] [NaN] f32")
+def _reduce_floats(site: Site) -> Run:
+    if not site.target.suffix or site.target.number // 10 != 10:
+        raise IllegalInstruction(f"it needs .target sm_100a, sm_100f, sm_103a or sm_103f, not {site.target}")
+    given, is_max = site.operands("d a mask"), "max" in site
+    site.result(given.d, 32)
+    site.data(given.a, 32)
+    neutral = -(2**31) if is_max else _CANONICAL_NAN
+
+    def exchange(lanes: _Lanes) -> None:
+        codes, members = lanes.operands()
+        bits = _across(lanes.threads, codes.view(np.int32)) & (_CANONICAL_NAN if "abs" in site else -1)
+        is_member, is_nan = members[:, None] >> _LANES & 1 == 1, np.isnan(bits.view(np.float32))
+        keys = np.where(is_member & ~is_nan, _ordered(bits), neutral)
+        best = keys.max(axis=1) if is_max else keys.min(axis=1)
+        gives_nan = (is_member & is_nan).any(axis=1) if "NaN" in site else best == neutral
+        lanes.write(np.where(gives_nan, _CANONICAL_NAN, _ordered(best)))
+
+    return _collective(site, given.mask, exchange)
+
+
+def _ordered(bits: Array) -> Array:
+    """Between the bits of floats and int32s of the same order, either way. -0 comes before +0."""
+    return np.asarray(bits ^ bits >> 31 & 0x7FFFFFFF)
 
 
 @decodes("elect sync")
