@@ -22,6 +22,7 @@ nav:
       - registers.md
       - warpgroup.md
       - asynchrony.md
+      - blackwell.md
       - fragmented-array.md
       - amd.md
       - amx.md

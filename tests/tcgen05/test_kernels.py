@@ -45,6 +45,8 @@ WORDS = {
     "sync": "bar.sync 0;",
     "fence": "tcgen05.fence::after_thread_sync;",
     "refill": "mad.lo.u32 z, t, 32, s; st.shared.u32 [z], t;",
+    "late-commit": f"@other tcgen05.commit.{ONE}.mbarrier::arrive::one.shared::cluster.b64 [c+16];",
+    "inval": "@first mbarrier.inval.shared.b64 [c+16];",
     "free": f"@warp0 tcgen05.dealloc.{ONE}.sync.aligned.b32 m, 32;",
 }
 
@@ -78,6 +80,7 @@ def test_what_the_manual_allows_is_clean(story, value):
         ("mma commit wait ld wait-ld sync free", "missing-tcgen05-fence"),
         ("st wait-st ld use sync fence mma commit wait free", "overwritten-in-flight"),
         ("mma sync dead-ld wait-ld commit wait sync free", "read-before-wait"),
+        ("late-commit sync inval free", "overwritten-in-flight"),
     ],
 )
 def test_what_libraries_leave_out_is_a_note(story, code):
@@ -137,6 +140,34 @@ def test_unwritten_cells_matter_only_if_they_are_used():
 def test_errors(line, error, message):
     with pytest.raises(error, match=message):
         launch(f"{spelt('')}\n{line}")
+
+
+@pytest.mark.parametrize(
+    ("form", "values", "expected"),
+    [
+        ("max", [-3, np.nan, -2], 0xC0000000),
+        ("min.abs", [-3, np.nan, -2], 0x40000000),
+        ("max.NaN", [-3, np.nan, -2], 0x7FFFFFFF),
+        ("min", [np.nan] * 3, 0x7FFFFFFF),
+        ("min", [0, -0.0, 1], 0x80000000),
+    ],
+)
+def test_a_warp_reduces_floats(form, values, expected):
+    x, y, z = np.float32(values).view(np.uint32)
+    body = f"selp.b32 y, {x}, {y}, first; selp.b32 y, y, {z}, warp0; setp.eq.u32 p, t, 9; @p mov.b32 y, {z};"
+    assert (launch(f"{body} redux.sync.{form}.f32 x, y, -1;")[0][0, :32] == expected).all()
+
+
+def test_lanes_that_wait_in_another_branch_do_not_miss_their_phase():
+    """The leader's commit lets thread 32 end the next phase of the barrier that they all wait for."""
+    wait = "{{ WAIT: mbarrier.try_wait.parity.shared.b64 p, [c+{}], 0; @!p bra WAIT; }}".format
+    arrive = "mbarrier.arrive.shared.b64 _, [c+16];"
+    body = f"""{spelt("")}
+        @!other bra CONSUMERS; {arrive} {wait(8)} {arrive} bra END;
+        CONSUMERS: @!warp0 bra END; @!first bra MATES; {wait(16)} {WORDS["commit"]} bra END;
+        MATES: {wait(16)}
+        END: bar.sync 0; {WORDS["free"]}"""
+    assert {note.code for note in launch(body)[1].notes} == {"phase-overrun"}
 
 
 def test_targets():

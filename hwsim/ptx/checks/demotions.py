@@ -16,6 +16,10 @@ class Demotion(Enum):
         "the lanes of that warp ran together, so they need no bar.warp.sync in practice",
         "A warp issues one instruction for all its converged lanes. CUTLASS lets one lane release a stage for all",
     )
+    SPLIT_WAIT = (
+        "another lane of that warp saw the phase in time",
+        "JAX's Blackwell matmul, where LLVM copies a warp's wait into both sides of the branch on its elected lane",
+    )
     EQUAL_STORES = ("both store the same bits", "Triton lets every replica of a value store it")
     REPLICAS = (
         "one Triton instruction stores a replicated value, whose copies differ only by rounding",
@@ -69,6 +73,10 @@ class Demotion(Enum):
     TENSOR_LOAD_USED = (
         "a register of the load is used first, or the same warp overwrites the cells",
         "ptxas emits no instruction for tcgen05.wait::ld, and using a register waits for its load (CuTe DSL)",
+    )
+    COMMIT_UNAWAITED = (
+        "the commit was issued before, and only arrives on an mbarrier that is given up",
+        "Triton's warp-specialised loops invalidate their stages' barriers before the last multiply is waited for",
     )
     ALLOCATION_RUNS = ("a B200 grants such an allocation", "Reported by warplens")
     OPEN_VALUE = (

@@ -128,15 +128,21 @@ class Phases:
         if not np.count_nonzero(known < waits):
             return
         known_of_warp = known.reshape(barriers.size, -1, 32).max(axis=2).repeat(32, axis=1)
-        is_error = known_of_warp < waits
-        entry, thread = np.argwhere(is_error if is_error.any() else known < waits)[0]
+        is_apart = known_of_warp < waits
+        in_time = ((waits > 0) & (known >= waits)).reshape(barriers.size, -1, 32).any(axis=2).repeat(32, axis=1)
+        is_late, demotion = known < waits, None
+        if (is_apart & ~in_time).any():
+            is_late = is_apart & ~in_time
+        else:
+            demotion = Demotion.SPLIT_WAIT if is_apart.any() else Demotion.LOCKSTEP
+        entry, thread = np.argwhere(is_late)[0]
         wait = self._agents.history.kinds[waits[entry, thread]].place
         self._report(
             int(barriers[entry]),
             f"{use.place} completes a phase of {{}}, and nothing makes it wait until {wait} (thread {thread}, warp "
             f"{thread >> 5}) has seen the phase before. That wait can then miss its phase, and hang. "
             "Let the waiters arrive on a barrier that this phase's arrivals wait for.",
-            None if is_error.any() else Demotion.LOCKSTEP,
+            demotion,
             use.place,
             wait,
         )

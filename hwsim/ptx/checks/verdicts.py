@@ -116,6 +116,8 @@ class Trial:
             excuses.append(
                 (Demotion.WEAK_HAND_BACK, lambda each: self._was_executed_before(each) & self._was_at_home(each))
             )
+        if earlier.role is Role.TENSOR and earlier.is_on_mbarrier and later.step.opcode.startswith("mbarrier.inval"):
+            excuses.append((Demotion.COMMIT_UNAWAITED, self._was_committed_before))
         if not self.shadow.is_local and earlier.writes and not later.writes and self._only_counts():
             excuses.append((Demotion.LAST_CTA, self._was_released_to_own_cta))
         if earlier.view is View.MAP_ACQUIRED and earlier.queue == "mbarrier":
@@ -198,6 +200,11 @@ class Trial:
             return np.zeros(conflicts.entry.size, bool)
         by_warp, times = completed.reshape(-1, 32).max(axis=1), conflicts.stamps >> self.attempt.history.time_shift
         return np.asarray(by_warp[self.access.threads[conflicts.entry] >> 5] >= times)
+
+    def _was_committed_before(self, conflicts: Conflicts) -> Array:
+        clocks = self.agents.clocks
+        issues = conflicts.stamps - clocks.first_agent[Role.TENSOR]
+        return clocks.knows(self.access, conflicts.entry, issues, View.EXECUTED, local=True)
 
     def _only_counts(self) -> bool:
         """A lock or a flag is taken again and again, so a stale line of the cache is likely. A ticket is drawn once."""

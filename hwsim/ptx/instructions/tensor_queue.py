@@ -227,5 +227,6 @@ def _commit(site: Site) -> Run:
             if wave.checks.are_on:
                 wave.checks.phases.track_tensor_queue(at.ids[turn], numbers[turn])
             mbarriers.count(wave, use, numbers[turn], 1)
+        wave.scheduler.regroup(threads)  # Mosaic GPU's other lanes wait, in another branch, for a phase that this ends
 
     return run

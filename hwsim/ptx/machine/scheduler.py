@@ -83,7 +83,7 @@ class Scheduler:
         self.step, self.standing, self.live = self._steps[0], self._nobody, wave.axis.everyone
         self.steps_by_cta = np.zeros(wave.axis.ctas, np.int64)
         self.idling, self.has_changed = Idling(setup.flow, wave.registers), False
-        self.polled = self.timed_out = self._nobody
+        self.polled = self.timed_out = self._regrouping = self._nobody
         self._ready: dict[int, Threads] = {0: self.live}
         self._woken: list[int] = []
         self._yielded: dict[int, Threads] = {}
@@ -159,6 +159,10 @@ class Scheduler:
                 if wait.retries:
                     self._woken.append(wait.step.number)
 
+    def regroup(self, threads: Threads) -> None:
+        """Let the lanes of these threads' warps meet again before others run, as they would during a slow operation."""
+        self._regrouping = threads.whole(32)
+
     def whereabouts(self, threads: Threads) -> str:
         """Where these threads of one CTA are held up."""
         return "; ".join(f"{some} {where}" for some, where in self._places(threads))
@@ -200,6 +204,12 @@ class Scheduler:
         while self._woken:
             if (number := self._woken.pop()) in self._ready:
                 return number, self._ready.pop(number), 1
+        if self._regrouping:
+            parts = [number for number, threads in self._ready.items() if threads & self._regrouping]
+            if len(parts) > 1:
+                number = min(parts, key=self._ranks.__getitem__)
+                return number, self._ready.pop(number), len(self._steps)
+            self._regrouping = self._nobody
         if (random := self._setup.random) is None:
             number = min(self._ready.keys() - self._setup.late_steps or self._ready, key=self._ranks.__getitem__)
             return number, self._ready.pop(number), len(self._steps)
