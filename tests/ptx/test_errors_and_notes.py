@@ -169,6 +169,11 @@ BETWEEN_CTAS = {
     "atomics of too narrow a scope": ("red.cta.global.add.u32 [scratch], 1;", "race"),
     "tiles that overlap": ("mad.lo.u32 y, c, 63, t; mad.wide.u32 u, y, 4, scratch; st.global.u32 [u], t;", "race"),
     "equal values": ("st.global.u32 [scratch], 1;", "note: race"),
+    "a guess for a compare-and-swap": (
+        "ld.global.u32 z, [scratch]; L: mov.b32 a0, z; add.u32 y, a0, 1; atom.global.cas.b32 z, [scratch], a0, y;"
+        "setp.ne.u32 p, z, a0; @p bra L;",
+        "note: race",
+    ),
     "a message": (message("release", "gpu"), None),
     "a relaxed message": (message("relaxed", "gpu"), "race"),
     "a message of too narrow a scope": (message("release", "cta"), "race"),

@@ -21,6 +21,8 @@ from hwsim.numerics.grouping import distinct, is_increasing, turns
 
 _DEFINED = 1  # a stamp from before the launch, for a cell that only strong writes have filled
 _ALL = slice(None)
+_FLOOD = 1 << 16
+"""Once an access has this many conflicts with the log, looking for more would only take time."""
 
 
 class Conflicts(NamedTuple):
@@ -157,6 +159,7 @@ class Shadow:
         access, entries = inspection.access, found.entries.narrowed(inspection.access.width)
         scope = min(found.sort.scope, access.kind.scope) if found.sort.width == access.width else Scope.WEAK
         is_met, is_late = np.zeros((2, entries.offsets.size), bool)
+        found_so_far = 0
         for turn in [np.arange(access.offsets.size)] if are_distinct else self._representatives(access, clocks):
             index = self._entries_at(entries.offsets, access, turn)
             met = np.flatnonzero(index >= 0)
@@ -170,6 +173,10 @@ class Shadow:
             if np.count_nonzero(known) < known.size:
                 is_late[met[~known]] = True
                 inspection.conflicts.append(Conflicts(index, stamps, entries.offsets[met], entries.width).where(~known))
+                found_so_far += inspection.conflicts[-1].entry.size
+            if found_so_far > _FLOOD:
+                is_late[np.flatnonzero(is_late)[:-_FLOOD]] = False
+                break
         if access.kind.writes and not access.kind.scope and np.count_nonzero(is_met):
             inspection.survivors.append(found._replace(entries=entries.where(is_late | ~is_met)))
 

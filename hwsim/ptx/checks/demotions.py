@@ -37,6 +37,10 @@ class Demotion(Enum):
         "a cp.async.bulk.wait_group comes between the load and the change to its tensor map",
         "CUTLASS's grouped GEMM counts on that, though a load is in no bulk group",
     )
+    GUESS_FOR_CAS = (
+        "the load only makes the first guess for a compare-and-swap",
+        "The CUDA C++ Programming Guide builds atomicAdd on doubles so",
+    )
     MIXED_SIZES = ("both are strong, though of different sizes", "PTX manual, 8.7.2: atomics stay atomic")
     CP_ASYNC_UNFENCED = (
         "no failure is known without a proxy fence after cp.async",

@@ -22,7 +22,7 @@ class Ordering:
     def __init__(self, wave: Wave[Any], agents: Agents) -> None:
         self._wave, self._agents, self._clocks = wave, agents, agents.clocks
         self._at_barrier: dict[int, Array] = {}  # by its number, what has arrived in each CTA
-        self._at_cluster_barrier: Array | None = None  # by the parity of the phase, and then by cluster
+        self._at_cluster_barrier: Array | None = None  # by the parity of the phase, and then by CTA
         self._queues: dict[Role, Queues] = {}
 
     def synchronise(self, threads: Threads, groups: Array, count: int) -> None:
@@ -47,21 +47,23 @@ class Ordering:
 
     def arrive_in_cluster(self, threads: Threads, semantics: Semantics) -> None:
         """The next phase can start before all have waited for this one, but not the one after."""
-        clocks, table = self._clocks, self._clocks.table
+        clocks, table, axis, send = self._clocks, self._clocks.table, threads.axis, self._agents.signals.send
         table.tidy()
         if self._at_cluster_barrier is None:
-            self._at_cluster_barrier = clocks.new_rows(2 * len(self._wave.clusters)).reshape(2, -1)
+            self._at_cluster_barrier = clocks.new_rows(2 * axis.ctas).reshape(2, -1)
+        arrived, parity = self._at_cluster_barrier, self._wave.cluster_barrier.phase.repeat(axis.ranks) & 1
         samples, groups = distinct(threads.ids // clocks.members)
-        clusters = threads.ids[samples] // clocks.members
-        entries = self._wave.cluster_barrier.phase[clusters] & 1, clusters
-        sent = self._agents.signals.send(threads.ids, groups, clusters.size, semantics, Scope.CLUSTER)
-        self._at_cluster_barrier[entries] = table.join(self._at_cluster_barrier[entries], sent)
+        peers = (threads.cta[samples, None] // axis.ranks * axis.ranks + np.arange(axis.ranks)).ravel()
+        news = [(peers, send(threads.ids, groups, samples.size, semantics, Scope.CLUSTER).repeat(axis.ranks))]
+        if not semantics.releases:  # an earlier fence may reach only their own CTA
+            news.append((threads.ctas, send(threads.ids, threads.by_cta, threads.ctas.size, semantics, Scope.CTA)))
+        for ctas, rows in news:
+            arrived[parity[ctas], ctas] = table.join(arrived[parity[ctas], ctas], rows)
 
     def pass_cluster_barrier(self, threads: Threads) -> None:
         assert self._at_cluster_barrier is not None
-        clusters = threads.ids // self._clocks.members
-        last_phase = self._wave.cluster_barrier.phase[clusters] - 1
-        self._clocks.acquire(threads.ids, self._at_cluster_barrier[last_phase & 1, clusters])
+        last_phase = self._wave.cluster_barrier.phase[threads.cta // threads.axis.ranks] - 1
+        self._clocks.acquire(threads.ids, self._at_cluster_barrier[last_phase & 1, threads.cta])
 
     def fence(
         self, threads: Threads, semantics: Semantics | None, views: Sequence[View] = (), only: Role | None = None

@@ -122,6 +122,9 @@ class Trial:
             excuses.append((Demotion.LAST_CTA, self._was_released_to_own_cta))
         if earlier.view is View.MAP_ACQUIRED and earlier.queue == "mbarrier":
             excuses.append((Demotion.MAP_AFTER_BULK_WAIT, self._has_own_warp_waited_for_bulk_reads))
+        load, write = (later, earlier) if earlier.writes else (earlier, later)
+        if load.fills_registers and write.scope and self.wave.setup.flow.feeds_compare_and_swap(load.step):
+            excuses.append((Demotion.GUESS_FOR_CAS, _always))
         if min(earlier.scope, later.scope) is Scope.GPU and not earlier.is_on_mbarrier and not later.is_on_mbarrier:
             excuses.append((Demotion.MIXED_SIZES, _always))
         return excuses

@@ -144,6 +144,17 @@ class Flow:
                 seen.update(readers)
         return False
 
+    def feeds_compare_and_swap(self, load: Step) -> bool:
+        """Whether its value is only a guess, which an atomic goes on to check."""
+        copies = [load]
+        for writer in copies:
+            for reader in (step for register in writer.writes for step in self.reached(writer, register)):
+                if "cas" in reader.opcode.split("."):
+                    return True
+                if reader.opcode.startswith("mov.") and reader not in copies:
+                    copies.append(reader)
+        return False
+
     def is_settled(self, load: Step, *, barriers_drain: bool = True) -> bool:
         """Whether, on every path, a load is complete before its thread can let a bulk copy start.
 

@@ -209,9 +209,10 @@ class Threads:
     def __str__(self) -> str:
         """Those of the first CTA, by their numbers in it."""
         numbers = self.of_first_cta.ids % self.axis.pitch
-        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
-        spans = [f"{run[0]}-{run[-1]}" if run.size > 1 else str(run[0]) for run in runs]
-        listed = ", ".join(spans if len(spans) <= 4 else [*spans[:4], "..."])
-        warps = np.unique(numbers >> 5).tolist()
-        in_warps = f"{'warps' if len(warps) > 1 else 'warp'} {', '.join(map(str, warps))}"
-        return f"{'threads' if numbers.size > 1 else 'thread'} {listed} ({in_warps})"
+        return f"{_listed('thread', numbers)} ({_listed('warp', np.unique(numbers >> 5))})"
+
+
+def _listed(noun: str, numbers: Array) -> str:
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    spans = [f"{run[0]}-{run[-1]}" if run.size > 1 else str(run[0]) for run in runs]
+    return f"{noun}{'s' if numbers.size > 1 else ''} {', '.join(spans if len(spans) <= 4 else [*spans[:4], '...'])}"

@@ -9,6 +9,9 @@
 | `overrun` | A wait, and the signal that ends the next phase or one of the phase before, in no certain order |
 | `exit` | A bulk load's completion or a remote access, and the last exit of the CTA that it need not precede |
 | `deadlock` | Only a thread's `stuck` |
+
+A copy's completion publishes that copy alone. But if a copy has overwritten an earlier access, which it follows, then
+whoever follows the copy can neither see nor disturb that access (Coherence, 8.10.1). Such a pair is no hazard.
 """
 
 from collections import defaultdict
@@ -109,13 +112,28 @@ def _missing_mbarriers(events):
             live.remove(event.place)
 
 
+def _unordered(events, conflicting, index, past, copies):
+    """`copies` has the past of each asynchronous write so far, and gains this event's."""
+    event, absent = events[index], _absent(conflicting, past)
+    if event.queue and event.kind == "write":
+        copies[index] = past
+    between = [copy for copy in conflicting if copy in copies and past >> copy & 1] if absent else []
+
+    def is_overwritten(other, copy):
+        first, middle, last = events[other].place, events[copy].place, event.place
+        start, end = max(first.start, last.start), min(first.start + first.size, last.start + last.size)
+        return copies[copy] >> other & 1 and middle.start <= start and end <= middle.start + middle.size
+
+    return [other for other in absent if not any(is_overwritten(other, copy) for copy in between)]
+
+
 def _races(graph):
-    events, accesses = graph.events, _Accesses(graph.events)
+    events, accesses, copies = graph.events, _Accesses(graph.events), {}
     for index, past in graph.pasts():
         b = events[index]
         if b.place is None:
             continue
-        for other in _absent(accesses.add(index), past):
+        for other in _unordered(events, accesses.add(index), index, past, copies):
             a = events[other]
             if {a.kind, b.kind} & {"init", "inval"}:
                 yield Finding("init", other, index)
