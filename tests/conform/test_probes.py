@@ -36,6 +36,10 @@ def test_the_runner_agrees_with_the_python_api(name):
         return
     if "undefined" not in job.about:
         assert outcome.ending == ("fault" if name.startswith("fault") else "ok")
+        unchanged = [
+            x.tobytes() == job.arrays[key].tobytes() for key, x in outcome.outputs.items() if key in job.arrays
+        ]
+        assert name.startswith(("fault", "amx")) or not all(unchanged), "a device that did nothing would pass"
     for output, values in expected().items() if expected else ():
         assert_same_bits(outcome.outputs[output], values)
 

@@ -61,7 +61,11 @@ def _hoppers() -> _Cases:
     }
     loads |= {"outside": {"corner": [-100, 400]}, "tf32": {"type": "f32", "dtype": "tf32"}}
     loads["im2col-padded"] = {**images, "corners": [[-1, -2], [-1, 0]], "offsets": [2, 1], "swizzle": 32}
-    reductions = [("add", x) for x in ("u32", "u64", "f16", "bf16", "f32")] + [("min", "s32"), ("max", "bf16")]
+    reductions = [("add", x) for x in ("u32", "u64", "f16", "bf16", "f32")] + [
+        ("min", "s32"),
+        ("min", "bf16"),
+        ("max", "u32"),
+    ]
     reductions += [(name, "u32") for name in ("inc", "dec", "and", "or", "xor")]
     return {
         **_both_ways(cases),
