@@ -119,7 +119,7 @@ def install(gpu: Gpu, patches: Patches) -> None:
         "is_current_stream_capturing": False,
         "mem_get_info": (_MEMORY_BYTES, _MEMORY_BYTES),
         **dict.fromkeys(("current_stream", "default_stream"), Stream()),
-        **dict.fromkeys(("device", "device_of", "stream"), nullcontext()),
+        "stream": nullcontext(),
         **dict.fromkeys(_MEMORY_COUNTERS, 0),
         **dict.fromkeys(_NO_OPS),
     }
@@ -143,7 +143,9 @@ def install(gpu: Gpu, patches: Patches) -> None:
     }
     for name in _IN_ACCELERATOR:
         patches.set(torch.accelerator, name, _outside_torch(accelerator[name], getattr(torch.accelerator, name)))
-    for name in ("_exchange_device", "_maybe_exchange_device"):  # what torch.compile makes of torch.cuda.device
+    # The class itself stays, since torch.compile knows it by an identity that it may have noted at any time.
+    patches.set(torch.cuda.device, "__init__", _select_the_only_device)
+    for name in ("_exchange_device", "_maybe_exchange_device"):
         patches.set(torch.cuda, name, returning(0))
     for name in ("range_push", "range_pop", "mark"):
         patches.set(torch.cuda.nvtx, name, returning(None))
@@ -174,6 +176,10 @@ def _calling(real: type, make: Callable[..., Any], also: object = None) -> type:
 
 def _set_device(device: object) -> None:
     is_cuda(device)
+
+
+def _select_the_only_device(context: Any, device: object) -> None:
+    context.idx = context.prev_idx = 0
 
 
 def _generator(device: object = "cpu") -> Any:
