@@ -35,7 +35,7 @@ def command_paths(command=None, path=()):
 @pytest.mark.parametrize("path", [path for path in command_paths() if path != ("exec",)], ids=" ".join)
 def test_each_help_has_an_example_that_works_and_gives_json(path):
     Path("conformance").symlink_to(REPOSITORY / "conformance")
-    cli("conform", "record", "--out", "trial", "--only", "shfl.up", "--simulate", "H100")
+    cli("conform", "record", "--out", "trial.zip", "--only", "shfl.up", "--simulate", "H100")
     example = shlex.split(re.search(r"Example:\n\s+hwsim (.*)", cli(*path, "--help"))[1])
     assert example[: len(path)] == list(path)
     assert "\x1b" not in cli(*example)
@@ -150,7 +150,7 @@ def test_run_writes_only_after_a_clean_run():
         ("swizzle 48", "cannot be"),
         ("banks 1 2 3", "multiple of 4"),
         ("convert 3e800000 --to bf16", "could be bits or a number"),
-        ("desc compare 0x4000404000010040 0x6000404000010040", "only tcgen05"),
+        ("desc compare 0x4000404000010040 0x6000404000010040", "swizzle mode 3"),
         ("matmul fp8.npy fp8.npy -o out.npy", "does not say what type"),
         ("matmul none.npz -o out.npy", "Cannot read none.npz"),
         ("matmul a.npy b.npy --dtype bf16 -o out.csv", ".npy or .npz"),

@@ -181,7 +181,7 @@ def test_unsettled_results_say_so(nan, target):
         ("f16", {"rounding": "rs", "random_bits": [1, 2]}, "shape"),
         ("ue8m0", {}, "'rz' or 'rp'"),
         ("s8", {"satfinite": True}, "use sat"),
-        ("f16", {"variant": "x86"}, "f32 to bf16"),
+        ("e4m3", {"variant": "x86"}, "f32 to bf16"),
     ],
 )
 def test_bad_input_names_the_fix(target, options, message):
