@@ -187,6 +187,19 @@ def test_hwsim_agrees_on_seeded_kernels(first):
     assert {seed: problem for seed, problem in problems.items() if problem} == {}
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(1492, id="a relaxed cluster arrival after a CTA's fence"),
+        pytest.param(1765, id="a copy that has overwritten another"),
+        pytest.param(2618, id="a proxy fence for the wrong CTA's memory"),
+        pytest.param(2656, id="an acquire after the flag was stored anew"),
+    ],
+)
+def test_hwsim_agrees_on_rare_kernels(seed):
+    assert disagreement(from_seed(seed), seed) is None
+
+
 @settings(max_examples=30, suppress_health_check=list(HealthCheck))
 @given(kernels())
 def test_hwsim_agrees_on_drawn_kernels(kernel):

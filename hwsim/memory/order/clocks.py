@@ -62,6 +62,7 @@ class Clocks:
         self.first_agent = {role: index * members for index, role in enumerate(roles)}
         self.table = ClockTable(views, len(roles) * members, 4 * clusters + 8)
         self._size = members * clusters
+        self._cta_threads = members // max(1, views.count(View.CTA_FENCED))
         self._plain_views = [view for view in views if view <= View.EXECUTED]
         self._in_program_order = [role for role in roles if role <= Role.MBARRIER_INIT]
         self.present = self.new_knowledge()
@@ -85,6 +86,8 @@ class Clocks:
         entries, starts = table.times.reshape(-1), (new * (views * agents))[groups] + threads % self.members
         for (view, role), own in knowledge.own.items():
             where = starts + (table.views[view] * agents + self.first_agent[role])
+            if view is View.CTA_FENCED:
+                where += self._ranks_of(threads) * agents
             entries[where] = np.maximum(entries[where], np.minimum(own[threads], self.history.now))
         return new
 
@@ -108,7 +111,8 @@ class Clocks:
         """A fence counts anywhere on the chain from one access to the other, so `target` is knowledge like any."""
         if target not in self.table.views or source not in self.table.views:
             return
-        self.present.rows[threads] = self.table.fenced(self.present.rows[threads], source, target)
+        planes = self._ranks_of(threads) if target is View.CTA_FENCED else None
+        self.present.rows[threads] = self.table.fenced(self.present.rows[threads], source, target, planes)
         for (view, role), own in list(self.present.own.items()):
             if view is source and role <= Role.CP_ASYNC:
                 self._own(self.present, target, role)[threads] = np.minimum(own[threads], self.history.now)
@@ -130,9 +134,12 @@ class Clocks:
             return self._knows(view, *asking)
         needs_no_fence = stamps & ASYNC_PROXY != 0
         count = np.count_nonzero(needs_no_fence)
-        if count in (0, stamps.size):
-            return self._knows(View.ORDERED if count else view, *asking)
-        return np.where(needs_no_fence, self._knows(View.ORDERED, *asking), self._knows(view, *asking))
+        if count == stamps.size:
+            return self._knows(View.ORDERED, *asking)
+        fenced = self._knows(view, *asking)
+        if view is View.SHARED_FENCED and View.CTA_FENCED in self.table.views:
+            fenced |= self._knows(View.CTA_FENCED, *asking, None if access.ranks is None else access.ranks[index])
+        return np.where(needs_no_fence, self._knows(View.ORDERED, *asking), fenced) if count else fenced
 
     def knows_in_lockstep(self, access: Access, index: Array, stamps: Array, view: View, *, local: bool) -> Array:
         """The same, if a lane stood for all that ran together with it, as it does in practice."""
@@ -153,7 +160,16 @@ class Clocks:
             known[rest] = (each & (together[tried, None] >> _LANES & 1 == 1)).any(axis=1)[which]
         return np.asarray(known)
 
-    def _knows(self, view: View, threads: Array, rows: Array, stamps: Array, with_own: bool, local: bool) -> Array:
+    def _knows(
+        self,
+        view: View,
+        threads: Array,
+        rows: Array,
+        stamps: Array,
+        with_own: bool,
+        local: bool,
+        ranks: Array | None = None,
+    ) -> Array:
         table, times = self.table, stamps >> self.history.time_shift
         if view is View.EXECUTED and view not in table.views:
             view = View.ORDERED
@@ -162,7 +178,7 @@ class Clocks:
         _, views, width = table.times.shape
         agents = stamps & AGENT_MASK
         entries = rows * (views * width)
-        entries += agents
+        entries += agents if ranks is None else ranks * width + agents
         known: Array = table.times.reshape(-1)[table.views[view] * width :].take(entries, mode="clip") >= times
         is_near = None
         if not local:
@@ -175,8 +191,13 @@ class Clocks:
             for (own_view, role), own in self.present.own.items():
                 if own_view is view:
                     is_own = (first_agents == self.first_agent[role]) & (own[threads] >= times)
+                    if ranks is not None:
+                        is_own &= ranks == self._ranks_of(threads)
                     known |= is_own if is_near is None else is_own & is_near
         return known
+
+    def _ranks_of(self, threads: Array) -> Array:
+        return np.asarray(threads % self.members // self._cta_threads)
 
     def _own(self, knowledge: Knowledge, view: View, role: Role) -> Array:
         if (view, role) not in knowledge.own:

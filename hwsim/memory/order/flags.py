@@ -30,6 +30,30 @@ class _Flag:
     sightings: Sightings
     carried: Carried = field(default_factory=dict)
     released_by: dict[int, Carried] = field(default_factory=dict)
+    relaxed_readers: set[int] = field(default_factory=set)
+    """The authors who have read what it carries now, and not acquired that."""
+    seen_earlier: dict[int, Carried] = field(default_factory=dict)
+    """The same for what it carried before a store replaced that."""
+
+    def read(self, stamps: Array, authors: Array, semantics: Semantics) -> None:
+        self.sightings.read(stamps)
+        if not semantics.acquires:
+            self.relaxed_readers.update(authors.tolist())
+
+    def replace(self, news: Carried) -> None:
+        totals: dict[int, Carried] = {}  # readers mostly have the same past, so each is added to once
+        for author, earlier in [(author, self.seen_earlier.get(author)) for author in self.relaxed_readers]:
+            if id(earlier) not in totals:
+                totals[id(earlier)] = _together(dict(earlier or {}), self.carried)
+            self.seen_earlier[author] = totals[id(earlier)]
+        self.carried, self.relaxed_readers = dict(news), set()
+
+    def take_unacquired(self, author: int) -> Carried:
+        seen = self.seen_earlier.pop(author, {})
+        if author in self.relaxed_readers:
+            self.relaxed_readers.remove(author)
+            return _together(dict(seen), self.carried)
+        return seen
 
 
 class Flags:
@@ -45,16 +69,19 @@ class Flags:
     def sightings_at(self, address: int) -> Sightings | None:
         return self._at_address[address].sightings if address in self._at_address else None
 
-    def note_reads(self, signals: Signals, threads: Array, addresses: Array) -> None:
-        stamps = _stamps(signals, threads)
-        for address, which in self._known(addresses):
-            self._at_address[address].sightings.read(stamps[which])
+    def note_reads(self, signals: Signals, threads: Array, addresses: Array, semantics: Semantics) -> None:
+        stamps, authors = _stamps(signals, threads), _authors(signals, threads)
+        for flag, which in self._known(addresses):
+            flag.read(stamps[which], authors[which], semantics)
 
-    def have_read(self, signals: Signals, threads: Array, addresses: Array) -> Array:
-        stamps, have = _stamps(signals, threads), np.zeros(threads.size, bool)
-        for address, which in self._known(addresses):
-            have[which] = self._at_address[address].sightings.have_read(stamps[which])
-        return have
+    def end_patterns(self, signals: Signals, threads: Array, addresses: Array, semantics: Semantics) -> None:
+        """An acquire also takes what its thread's earlier relaxed reads of that address saw (section 8.8)."""
+        for flag, which in self._known(addresses):
+            if flag.relaxed_readers or flag.seen_earlier:
+                readers, each = threads[which], np.arange(np.count_nonzero(which))
+                pairs = zip(readers.tolist(), _authors(signals, readers).tolist(), strict=True)
+                found = [self._by_reach(signals, thread, flag.take_unacquired(author)) for thread, author in pairs]
+                self._receive(signals, readers, each, each, found, semantics)
 
     def receive(self, signals: Signals, threads: Array, addresses: Array, semantics: Semantics) -> None:
         """What reads of these addresses learn. It may come before the access itself is checked."""
@@ -74,20 +101,21 @@ class Flags:
     ) -> None:
         """Atomics, in order. One that `writes` nothing has failed to compare."""
         sent, stamps, found = iter(self._send(signals, threads[writes], semantics)), _stamps(signals, threads), []
+        authors = _authors(signals, threads)
         for index, (thread, address) in enumerate(zip(threads.tolist(), addresses.tolist(), strict=True)):
             if observes:
                 found.append(self._visible(signals, thread, address))
                 if address in self._at_address:
-                    self._at_address[address].sightings.read(stamps[index : index + 1])
+                    self._at_address[address].read(stamps[index : index + 1], authors[index : index + 1], semantics)
             if writes[index]:
                 self._add(signals, address, int(stamps[index]), next(sent), semantics, is_atomic=True)
         if observes:
             each = np.arange(threads.size)
             self._receive(signals, threads, each, each, found, semantics)
 
-    def _known(self, addresses: Array) -> Iterator[tuple[int, Array]]:
+    def _known(self, addresses: Array) -> Iterator[tuple[_Flag, Array]]:
         for address in self._at_address.keys() & addresses[distinct(addresses)[0]].tolist():
-            yield address, addresses == address
+            yield self._at_address[address], addresses == address
 
     def _audience(self, signals: Signals, thread: int, reach: Scope) -> Audience:
         clocks = signals.clocks
@@ -119,13 +147,15 @@ class Flags:
         news = _together(news, flag.released_by.get(author, {}))
         if semantics.releases:
             flag.released_by[author] = news
-        flag.carried = _together(flag.carried, news) if is_atomic else dict(news)
+        if is_atomic:
+            _together(flag.carried, news)
+        else:
+            flag.replace(news)
 
     def _visible(self, signals: Signals, thread: int, address: int) -> list[Summary]:
-        """By reach."""
-        if address not in self._at_address:
-            return [NOTHING] * len(REACHES)
-        carried = self._at_address[address].carried
+        return self._by_reach(signals, thread, self._at_address[address].carried if address in self._at_address else {})
+
+    def _by_reach(self, signals: Signals, thread: int, carried: Carried) -> list[Summary]:
         return [carried.get(self._audience(signals, thread, reach), NOTHING) for reach in REACHES]
 
     def _receive(
@@ -144,10 +174,14 @@ class Flags:
                 signals.receive(threads, clocks.table.rows_for(summaries, clusters)[which], semantics, reach)
 
 
+def _authors(signals: Signals, threads: Array) -> Array:
+    clusters, members = np.divmod(threads, signals.clocks.members)
+    return np.asarray((signals.clocks.first_cluster + clusters) << CLUSTER_SHIFT | members)
+
+
 def _stamps(signals: Signals, threads: Array) -> Array:
-    clocks, history = signals.clocks, signals.clocks.history
-    clusters, members = np.divmod(threads, clocks.members)
-    return np.asarray(history.now << history.time_shift | clocks.first_cluster + clusters << CLUSTER_SHIFT | members)
+    history = signals.clocks.history
+    return history.now << history.time_shift | _authors(signals, threads)
 
 
 def _together(carried: Carried, news: Carried) -> Carried:

@@ -45,11 +45,6 @@ class Sightings:
             self._have_seen_the_last.add(readers)
             self._sightings.append(_Sighting(stamps, self._first_visible, len(self._numbers)))
 
-    def have_read(self, stamps: Array) -> Array:
-        """Whether the author of each has read the address before."""
-        readers = [sighting.readers & self._author_mask for sighting in self._sightings]
-        return np.isin(stamps & self._author_mask, np.concatenate([stamps[:0], *readers]))
-
     def were_seen(self, writes: Array, is_known: Callable[[Array], Array]) -> Array:
         """Whether each was seen by a read that `is_known`."""
         numbers = np.array([self._numbers.get(stamp, -1) for stamp in writes.tolist()])

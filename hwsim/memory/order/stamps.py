@@ -51,6 +51,8 @@ class View(IntEnum):
     MAP_RELEASED = 4
     """The same for the two halves of the tensor-map proxy fence."""
     MAP_ACQUIRED = 5
+    CTA_FENCED = 6
+    """Like `SHARED_FENCED`, but the fence covers only its own CTA's memory. Each CTA of a cluster has such a view."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +74,8 @@ class Access(NamedTuple):
     """`width` bytes at each of the aligned `offsets`, with one entry for each in every other array.
 
     `threads` issue it, and `authors` carry it out. `span` bounds the offsets, each within its own CTA. An access that
-    many threads issue as one has `rows`, the clocks of what they all know.
+    many threads issue as one has `rows`, the clocks of what they all know. One in the async proxy has `ranks`, which
+    say whose shared memory it touches, if the cluster has several CTAs.
     """
 
     kind: Kind
@@ -83,6 +86,7 @@ class Access(NamedTuple):
     threads: Array
     authors: Array
     rows: Array | None = None
+    ranks: Array | None = None
 
 
 class History:

@@ -24,10 +24,13 @@ NOTHING: Summary = {}
 
 
 class ClockTable:
-    """`times` is [row, view, agent]. Whoever keeps row numbers from one access to the next lists them in `in_use`."""
+    """`times` is [row, view, agent]. Whoever keeps row numbers from one access to the next lists them in `in_use`.
+
+    A view that is listed several times in a row has that many planes, and `views` gives the first.
+    """
 
     def __init__(self, views: Sequence[View], agents: int, rows: int) -> None:
-        self.views = {view: index for index, view in enumerate(views)}
+        self.views = {view: views.index(view) for view in views}
         self.agents = agents
         self.times = np.zeros((rows, len(views), agents), np.int32)
         self.summaries: dict[int, Summary] = {}
@@ -111,12 +114,12 @@ class ClockTable:
                 self.times[entries] = np.maximum(self.times[entries], times)
         return new
 
-    def fenced(self, rows: Array, source: View, target: View) -> Array:
-        """The same, after a fence that lets `target` see what `source` does."""
-        samples, which = distinct(rows)
+    def fenced(self, rows: Array, source: View, target: View, planes: Array | None = None) -> Array:
+        """The same, after a fence that lets `target`, or one of its `planes` for each row, see what `source` does."""
+        samples, which = distinct(rows if planes is None else planes << 32 | rows)
         new, old_index, new_index = self.copies(rows[samples]), self.views[source], self.views[target]
-        self.times[new, new_index] = self.times[new, old_index]
-        if self.summaries and target is not View.SHARED_FENCED:  # no other cluster's shared memory can be reached
+        self.times[new, new_index if planes is None else new_index + planes[samples]] = self.times[new, old_index]
+        if self.summaries and target not in (View.SHARED_FENCED, View.CTA_FENCED):  # no other cluster reaches those
             for row in set(new.tolist()) & self.summaries.keys():
                 self.summaries[row] = summary = {number: clock.copy() for number, clock in self.summaries[row].items()}
                 for clock in summary.values():

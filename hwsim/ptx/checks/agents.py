@@ -35,9 +35,11 @@ class Agents:
         self._wave, self.history = wave, history
         program, axis = wave.setup.program, wave.axis
         self._everyone, self._members = axis.everyone, axis.pitch * axis.ranks
-        views = {View.ORDERED, *program.views, *([View.EXECUTED] if wave.setup.flow.polls else [])}
+        views = sorted({View.ORDERED, *program.views, *([View.EXECUTED] if wave.setup.flow.polls else [])})
+        if View.CTA_FENCED in views:
+            views += [View.CTA_FENCED] * (axis.ranks - 1)
         roles = sorted({Role.THREAD, *program.roles})
-        self.clocks = Clocks(history, roles, sorted(views), self._members, len(wave.clusters), wave.clusters.start)
+        self.clocks = Clocks(history, roles, views, self._members, len(wave.clusters), wave.clusters.start)
         self.signals = Signals(self.clocks)
         self._clusters = np.arange(wave.clusters.start, wave.clusters.stop) << CLUSTER_SHIFT
         self._threads = (self._clusters[:, None] + np.arange(self._members)).ravel()

@@ -10,7 +10,7 @@ from hwsim.memory.order.flags import Flags
 from hwsim.memory.order.screen import Screen
 from hwsim.memory.order.shadow import Shadow
 from hwsim.memory.order.signals import Semantics
-from hwsim.memory.order.stamps import CHUNK, Access, Scope
+from hwsim.memory.order.stamps import CHUNK, Access, Scope, View
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.grouping import distinct
 from hwsim.ptx.checks.agents import Agents, Use
@@ -43,7 +43,10 @@ class Races:
             return []
         agents = self._agents
         authors = agents.threads(at.ids, use.role) if authors is None else authors
-        access = Access(use, agents.tick(use), at.offsets, at.width, at.span, at.ids, authors, rows)
+        ranks = None
+        if use.view is View.SHARED_FENCED and self._wave.axis.ranks > 1:
+            ranks = at.offsets // at.region.pitch % self._wave.axis.ranks
+        access = Access(use, agents.tick(use), at.offsets, at.width, at.span, at.ids, authors, rows, ranks)
         doubts = self._poisoned(access) if self._attempt.focus.poison else []
         shadow = self._shared if at.region.space == "shared" else self._global_shadow(access, at)
         if shadow is None:
@@ -66,9 +69,8 @@ class Races:
         threads, addresses = at.ids, at.offsets + at.region.base
         if self._wave.setup.flow.is_used(step):
             flags.receive(signals, threads, addresses, semantics)
-        elif semantics.acquires:
-            again = flags.have_read(signals, threads, addresses)
-            flags.receive(signals, threads[again], addresses[again], semantics)
+        if semantics.acquires:
+            flags.end_patterns(signals, threads, addresses, semantics)
 
     def signal(self, step: Step, at: Located, semantics: Semantics, writes: Array | bool) -> None:
         """A strong access, after it. For an atomic, `writes` says which of its entries did."""
@@ -82,7 +84,7 @@ class Races:
         elif writes:
             flags.write(signals, at.ids, addresses, semantics)
         elif is_used:
-            flags.note_reads(signals, at.ids, addresses)
+            flags.note_reads(signals, at.ids, addresses, semantics)
 
     def _followed_flags(self, at: Located, signals: int) -> Flags | None:
         attempt = self._attempt

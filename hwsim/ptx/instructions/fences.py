@@ -16,6 +16,7 @@ from hwsim.ptx.machine.threads import Threads
 from hwsim.warpgroup.map_encoding import MAP_BYTES
 
 _RESTRICTED = "acquire|release sync_restrict::shared::cta|sync_restrict::shared::cluster cluster"
+_FENCED_SPACES = {"global": View.GLOBAL_FENCED, "shared::cta": View.CTA_FENCED, "shared::cluster": View.SHARED_FENCED}
 
 
 def _fence(site: Site, semantics: Semantics | None, views: Sequence[View] = (), only: Role | None = None) -> Run:
@@ -45,8 +46,10 @@ def _publish_mbarriers(site: Site) -> Run:
 @decodes("fence.proxy.async [global|shared::cta|shared::cluster]")
 def _async_proxy_fence(site: Site) -> Run:
     site.operands()
-    views = {"": [View.SHARED_FENCED, View.GLOBAL_FENCED], "global": [View.GLOBAL_FENCED]}
-    return _fence(site, None, views.get(site.space, [View.SHARED_FENCED]))
+    for space, view in _FENCED_SPACES.items():
+        if space in site:
+            return _fence(site, None, [view])
+    return _fence(site, None, [View.SHARED_FENCED, View.GLOBAL_FENCED])
 
 
 @decodes(f"fence.proxy.async::generic {_RESTRICTED}")

@@ -144,11 +144,14 @@ def _races(graph):
 
 
 def _missing_proxy_fences(graph):
-    """One pass for each memory. The other direction needs no check: a completion includes a proxy fence."""
+    """One pass for each memory. The other direction needs no check: a completion includes a proxy fence.
+
+    A pair that no path orders at all is for `_races` to judge.
+    """
     events = graph.events
     for cta in {event.place.cta for event in events if event.place and event.in_async_proxy}:
-        accesses = _Accesses(events)
-        for index, fenced in graph.pasts(through=lambda event, cta=cta: _fences(event, cta)):
+        accesses, fenced_pasts = _Accesses(events), graph.pasts(through=lambda event, cta=cta: _fences(event, cta))
+        for (index, past), (_, fenced) in zip(graph.pasts(), fenced_pasts, strict=True):
             event = events[index]
             if event.place is None or event.place.cta != cta:
                 continue
@@ -156,7 +159,8 @@ def _missing_proxy_fences(graph):
             if event.in_async_proxy:
                 generic = [other for other in conflicting if not events[other].in_async_proxy]
                 for other in _absent(generic, fenced):
-                    yield Finding("proxy", other, index)
+                    if past >> other & 1:
+                        yield Finding("proxy", other, index)
 
 
 def _fences(event, cta):
