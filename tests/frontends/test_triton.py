@@ -212,6 +212,17 @@ def test_leaving_undoes_everything():
     assert (x.is_cuda, dict(double.device_caches)) == (False, {})
 
 
+def test_references_in_16_bits_sum_in_32_as_on_a_gpu(gpu):
+    """In bf16, a sum of ones stops growing at 256."""
+    functional, rows = torch.nn.functional, 2048
+    x, labels = torch.zeros(rows, 2, dtype=torch.bfloat16, device="cuda"), torch.zeros(rows, dtype=int, device="cuda")
+    bias, table = (each.clone().requires_grad_() for each in (x[0], x[:1]))
+    (functional.layer_norm(x, (2,), None, bias) + functional.embedding(labels, table)).sum().backward()
+    assert (bias.grad.tolist(), table.grad.tolist()) == ([rows, rows], [[rows, rows]])
+    loss = functional.cross_entropy(x, labels)
+    assert (loss.item(), loss.dtype, loss.is_cuda) == (torch.tensor(2.0).log().bfloat16().item(), x.dtype, True)
+
+
 def test_torch_compile(gpu, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     x = torch.arange(8.0, device="cuda")

@@ -24,6 +24,7 @@ from hwsim.frontends.patches import Patches, returning
 from hwsim.frontends.triton import operators
 from hwsim.frontends.triton.callers import caller_beyond, is_asked_by_torch, is_torchs
 from hwsim.frontends.triton.gpu import Gpu
+from hwsim.frontends.triton.widening import call_widened, narrow_sum_of
 
 PRETENDED = {"device": torch.device("cuda", 0), "is_cuda": True, "is_cpu": False}
 _ONLY_NAME_A_DEVICE = (torch.device, torch._C._nn._parse_to)
@@ -115,9 +116,12 @@ class _Placing(TorchFunctionMode):
         if func in _ONLY_NAME_A_DEVICE:
             return func(*args, **kwargs)
         func, args, target = _redirected(func, args, kwargs)
-        result = func(*args, **kwargs)
         if torch.compiler.is_dynamo_compiling():
-            return result
+            return func(*args, **kwargs)
+        narrow = narrow_sum_of(func, args, kwargs)
+        if narrow and _has_marked(args):
+            return mark(call_widened(func, narrow, args, kwargs))
+        result = func(*args, **kwargs)
         if target is None:
             is_in_place = bool(args) and result is args[0]
             return mark(result) if not is_in_place and _has_marked([*args, *kwargs.values()]) else result
