@@ -62,10 +62,12 @@ def _arrive_in_cluster(site: Site) -> Run:
     if semantics.releases:
         site.step.effects = Effect.DRAINS
 
-    def run(wave: CheckedWave, threads: Threads) -> None:
-        if wave.checks.are_on:
-            wave.checks.ordering.arrive_in_cluster(threads, semantics)
-        wave.cluster_barrier.arrive(threads)
+    def run(wave: CheckedWave, threads: Threads) -> Threads:
+        arriving = wave.cluster_barrier.before_arriving.admit(threads)
+        if arriving and wave.checks.are_on:
+            wave.checks.ordering.arrive_in_cluster(arriving, semantics)
+        wave.cluster_barrier.arrive(arriving)
+        return threads - arriving
 
     return run
 

@@ -103,6 +103,33 @@ class NamedBarrier:
         return threads.where(has_room.ravel()[threads.warp])
 
 
+class WarpGate:
+    """Holds the lanes that come to it, on whatever line, until the rest of their warp has come or exited."""
+
+    def __init__(self, axis: Axis, scheduler: Scheduler) -> None:
+        self._scheduler, self._early, self._admitted = scheduler, axis.nobody, axis.nobody
+
+    def admit(self, threads: Threads) -> Threads:
+        """Gives those that may go on. They stay admitted until they `leave`, and the others try again when woken."""
+        self._early |= threads - self._admitted
+        self.update()
+        self._scheduler.block(threads - self._admitted, self, retries=True)
+        return threads & self._admitted
+
+    def leave(self, threads: Threads) -> None:
+        self._admitted -= threads
+
+    def update(self) -> None:
+        if self._early:
+            whole = self._early - (self._scheduler.live - self._early).whole(32)
+            self._early -= whole
+            self._admitted |= whole
+            self._scheduler.wake(self, whole)
+
+    def describe(self, threads: Threads) -> str:
+        return "the rest of their warp has not come"
+
+
 class ClusterBarrier:
     """A phase completes when every thread of the cluster that has not exited has arrived."""
 
@@ -110,8 +137,11 @@ class ClusterBarrier:
         self._axis, self._scheduler = axis, scheduler
         self._arrived = self._may_pass = axis.nobody
         self.phase = np.zeros(axis.ctas // axis.ranks, np.int64)
+        self.before_arriving, self._before_waiting = WarpGate(axis, scheduler), WarpGate(axis, scheduler)
 
     def arrive(self, threads: Threads) -> None:
+        """They have been admitted by `before_arriving`."""
+        self.before_arriving.leave(threads)
         if again := threads & self._arrived:
             raise again.fault("it arrives twice in one phase. Put barrier.cluster.wait between.")
         self._arrived |= threads
@@ -120,12 +150,16 @@ class ClusterBarrier:
 
     def wait(self, threads: Threads) -> Threads:
         """Gives those that pass. The others try again when they are woken."""
+        threads = self._before_waiting.admit(threads)
         passing = threads & self._may_pass
         self._may_pass -= passing
+        self._before_waiting.leave(passing)
         self._scheduler.block(threads - passing, self, retries=True)
         return passing
 
     def update(self) -> None:
+        self.before_arriving.update()
+        self._before_waiting.update()
         if not self._arrived:
             return
         is_complete = (self._by_cluster(self._scheduler.live - self._arrived) == 0) & (
