@@ -70,6 +70,8 @@ def values(texts: str | Iterable[str], format: Format, what: str, *, rounds: boo
         else:
             number = _number(word, what)
             try:
+                if _is_beyond_doubles(word, number):
+                    raise InvalidInput(word)
                 codes.append(int(exact_scalar(number, what, format).codes))
             except InvalidInput:
                 fix = (
@@ -94,6 +96,12 @@ def _number(word: str, what: str) -> float:
         raise InvalidInput(
             f"{what} has {word!r:.60}. Pass a number such as 1.5 or 2^-12, or bits such as 0x3F80."
         ) from None
+
+
+def _is_beyond_doubles(word: str, number: float) -> bool:
+    """Python reads 1e999 as infinity, and 1e-999 as zero."""
+    significand = re.split("p" if "x" in word else "e", word)[0]
+    return abs(number) in (0, float("inf")) and re.search("[1-9]", significand) is not None
 
 
 def full_opcode(line: str) -> str:

@@ -156,6 +156,8 @@ def test_run_writes_only_after_a_clean_run():
         ("matmul a.npy b.npy --dtype bf16 -o out.csv", ".npy or .npz"),
         (f"matmul a.npy b.npy --dtype bf16 -o {'x' * 300}", "Cannot write"),
         ("dot 0.1 1", "cannot hold exactly"),
+        ("dot 1e999 1", "cannot hold exactly"),
+        ("dot 2^-2000 1", "cannot hold exactly"),
         ("convert 0x1FFFF --from f16 --to f32", "wider than"),
         ("matmul a.npy b.npy -o out.npy", "--dtype"),
         ("matmul a.npy b.npy --dtype bf16 -o a.npy", "would be lost"),
