@@ -195,6 +195,7 @@ def test_hwsim_agrees_on_seeded_kernels(first):
         pytest.param(2618, id="a proxy fence for the wrong CTA's memory"),
         pytest.param(2656, id="an acquire after the flag was stored anew"),
         pytest.param(5533, id="lanes that never come to their warp's cluster wait"),
+        pytest.param(9414, id="an acquire of half the flag"),
     ],
 )
 def test_hwsim_agrees_on_rare_kernels(seed):

@@ -28,6 +28,8 @@ Carried = dict[Audience, Summary]
 @dataclass
 class _Flag:
     sightings: Sightings
+    width: int = 0
+    """Of the last relaxed read."""
     carried: Carried = field(default_factory=dict)
     released_by: dict[int, Carried] = field(default_factory=dict)
     relaxed_readers: set[int] = field(default_factory=set)
@@ -35,10 +37,11 @@ class _Flag:
     seen_earlier: dict[int, Carried] = field(default_factory=dict)
     """The same for what it carried before a store replaced that."""
 
-    def read(self, stamps: Array, authors: Array, semantics: Semantics) -> None:
+    def read(self, stamps: Array, authors: Array, width: int, semantics: Semantics) -> None:
         self.sightings.read(stamps)
         if not semantics.acquires:
             self.relaxed_readers.update(authors.tolist())
+            self.width = width
 
     def replace(self, news: Carried) -> None:
         totals: dict[int, Carried] = {}  # readers mostly have the same past, so each is added to once
@@ -69,15 +72,17 @@ class Flags:
     def sightings_at(self, address: int) -> Sightings | None:
         return self._at_address[address].sightings if address in self._at_address else None
 
-    def note_reads(self, signals: Signals, threads: Array, addresses: Array, semantics: Semantics) -> None:
+    def note_reads(self, signals: Signals, threads: Array, addresses: Array, width: int, semantics: Semantics) -> None:
         stamps, authors = _stamps(signals, threads), _authors(signals, threads)
         for flag, which in self._known(addresses):
-            flag.read(stamps[which], authors[which], semantics)
+            flag.read(stamps[which], authors[which], width, semantics)
 
-    def end_patterns(self, signals: Signals, threads: Array, addresses: Array, semantics: Semantics) -> None:
-        """An acquire also takes what its thread's earlier relaxed reads of that address saw (section 8.8)."""
+    def end_patterns(
+        self, signals: Signals, threads: Array, addresses: Array, width: int, semantics: Semantics
+    ) -> None:
+        """An acquire also takes what its thread's earlier relaxed reads of those very bytes saw (section 8.8)."""
         for flag, which in self._known(addresses):
-            if flag.relaxed_readers or flag.seen_earlier:
+            if flag.width == width and (flag.relaxed_readers or flag.seen_earlier):
                 readers, each = threads[which], np.arange(np.count_nonzero(which))
                 pairs = zip(readers.tolist(), _authors(signals, readers).tolist(), strict=True)
                 found = [self._by_reach(signals, thread, flag.take_unacquired(author)) for thread, author in pairs]
@@ -97,7 +102,15 @@ class Flags:
             self._add(signals, address, stamp, news, semantics, is_atomic=False)
 
     def update(
-        self, signals: Signals, threads: Array, addresses: Array, semantics: Semantics, writes: Array, *, observes: bool
+        self,
+        signals: Signals,
+        threads: Array,
+        addresses: Array,
+        width: int,
+        semantics: Semantics,
+        writes: Array,
+        *,
+        observes: bool,
     ) -> None:
         """Atomics, in order. One that `writes` nothing has failed to compare."""
         sent, stamps, found = iter(self._send(signals, threads[writes], semantics)), _stamps(signals, threads), []
@@ -106,7 +119,9 @@ class Flags:
             if observes:
                 found.append(self._visible(signals, thread, address))
                 if address in self._at_address:
-                    self._at_address[address].read(stamps[index : index + 1], authors[index : index + 1], semantics)
+                    self._at_address[address].read(
+                        stamps[index : index + 1], authors[index : index + 1], width, semantics
+                    )
             if writes[index]:
                 self._add(signals, address, int(stamps[index]), next(sent), semantics, is_atomic=True)
         if observes:

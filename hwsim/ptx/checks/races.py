@@ -70,7 +70,7 @@ class Races:
         if self._wave.setup.flow.is_used(step):
             flags.receive(signals, threads, addresses, semantics)
         if semantics.acquires:
-            flags.end_patterns(signals, threads, addresses, semantics)
+            flags.end_patterns(signals, threads, addresses, at.width, semantics)
 
     def signal(self, step: Step, at: Located, semantics: Semantics, writes: Array | bool) -> None:
         """A strong access, after it. For an atomic, `writes` says which of its entries did."""
@@ -80,11 +80,11 @@ class Races:
         signals, addresses = self._agents.signals, at.offsets + at.region.base
         is_used = self._wave.setup.flow.is_used(step)
         if isinstance(writes, np.ndarray):
-            flags.update(signals, at.ids, addresses, semantics, writes, observes=is_used)
+            flags.update(signals, at.ids, addresses, at.width, semantics, writes, observes=is_used)
         elif writes:
             flags.write(signals, at.ids, addresses, semantics)
         elif is_used:
-            flags.note_reads(signals, at.ids, addresses, semantics)
+            flags.note_reads(signals, at.ids, addresses, at.width, semantics)
 
     def _followed_flags(self, at: Located, signals: int) -> Flags | None:
         attempt = self._attempt
