@@ -272,6 +272,20 @@ def test_replicas_may_differ_only_in_tritons_shared_memory(name, expected):
     assert settled(f"st.shared.u32 [{name}], t;", outside=f"{COMPILED}\n.shared .b32 {name};") == expected
 
 
+@pytest.mark.parametrize(
+    ("loads", "grid", "outside", "expected"),
+    [
+        (2, 1, COMPILED, "note: cta-lifetime"),
+        (2, 133, COMPILED, "cta-lifetime"),  # the last CTA takes the shared memory of one that has exited
+        (1, 1, COMPILED, "cta-lifetime"),
+        (2, 1, "", "cta-lifetime"),
+    ],
+)
+def test_only_a_persistent_pipeline_may_leave_a_prefetch_behind(loads, grid, outside, expected):
+    body = barriers(1) + "@!q bra E;" + wait(FULL).join([bulk_load()] * loads) + "E:"
+    assert settled(body, grid=grid, outside=outside) == expected
+
+
 def test_one_mbarrier_can_be_initialised_again_and_again():
     body = f"L: mbarrier.init.shared.b64 {FULL}, 1; mbarrier.inval.shared.b64 {FULL}; add.u32 x, x, 1;"
     assert launch(body + "setp.lt.u32 p, x, 3000; @p bra L;", block=1)[0].item() == 3000

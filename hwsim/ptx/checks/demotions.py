@@ -70,6 +70,10 @@ class Demotion(Enum):
         "a later arrival from the same CTA is waited for",
         "FlashAttention 4. Arrivals kept their order in 401,200 trials on a GB300 (meta-pytorch/ptxv)",
     )
+    LAST_PREFETCH = (
+        "a compiled pipeline only leaves its last prefetch behind, and no later CTA of the grid needs that SM",
+        "The persistent matmuls of Gluon's tutorials prefetch for a tile after their last",
+    )
     TENSOR_UNFENCED = (
         "ptxas emits no instruction for tcgen05's fences",
         "CUTLASS 4.7, Triton 3.9 and the CuTe DSL have none",

@@ -84,7 +84,17 @@ class Lifetimes:
                 f"{wave.name_of(barrier % wave.axis.ctas)}: it ends at {step.place} while {place} may still be writing "
                 f"its shared memory. Wait for that phase of {wave.mbarriers.name_of(barrier)} first."
             )
-            wave.setup.findings.report("cta-lifetime", message, place)
+            if self._is_only_a_prefetch(barrier % wave.axis.ctas):
+                wave.setup.findings.note("cta-lifetime", lambda: Demotion.LAST_PREFETCH.added_to(message), place)
+            else:
+                wave.setup.findings.report("cta-lifetime", message, place)
+
+    def _is_only_a_prefetch(self, cta: int) -> bool:
+        """A CTA that has never waited for an mbarrier is no pipeline. In a cluster, the copy might signal a peer."""
+        wave = self._wave
+        its_barriers = np.arange(wave.mbarriers.offsets.size) * wave.axis.ctas + cta
+        is_pipeline = wave.setup.program.is_compiled and self._phases.seen_until(its_barriers).any()
+        return bool(is_pipeline and wave.axis.ranks == 1 and wave.setup.has_an_sm_for_each_cta)
 
     def _judge_visit(self, use: Use, cta: int, member: int, time: int, offset: int) -> None:
         """The CTA has ended, and none of its threads was ordered after this access."""

@@ -162,6 +162,10 @@ class TensorRaces:
             self._note(Demotion.TENSOR_LOAD_USED, access, earlier, conflicts.where(is_done))
             return conflicts.where(~is_done)
         pair = tuple(use.step.opcode.split(".")[1] for use in (earlier, later))
+        setup = self._wave.setup
+        if pair == ("cp", "dealloc") and setup.program.is_compiled and setup.has_an_sm_for_each_cta:
+            self._note(Demotion.LAST_PREFETCH, access, earlier, conflicts)
+            return conflicts.where(np.zeros(conflicts.entry.size, bool))
         if pair in _PIPELINED or (pair == ("mma", "mma") and earlier.writes and later.writes):
             return conflicts.where(~self._knows_of_issue(fenced, earlier, conflicts))
         return conflicts

@@ -54,6 +54,10 @@ class Setup:
     def shared_end(self) -> int:
         return self.program.dynamic_start + self.geometry.dynamic_shared
 
+    @property
+    def has_an_sm_for_each_cta(self) -> bool:
+        return self.geometry.clusters * self.geometry.ranks <= self.geometry.sms
+
     def remark(self, step: Step, category: type[HwsimWarning], message: str) -> None:
         """Warn once for each line."""
         is_wanted = self.findings.checks != "off" or category is not LintWarning
