@@ -223,6 +223,11 @@ def test_references_in_16_bits_sum_in_32_as_on_a_gpu(gpu):
     assert (loss.item(), loss.dtype, loss.is_cuda) == (torch.tensor(2.0).log().bfloat16().item(), x.dtype, True)
 
 
+def test_the_oracle_takes_tensors_on_the_simulated_gpu(gpu):
+    x = torch.ones(2, 3, dtype=torch.bfloat16, device="cuda")
+    hwsim.testing.assert_bits_equal(torch.full((2, 2), 3.0, device="cuda"), hwsim.matmul(x, x.T))
+
+
 def test_torch_compile(gpu, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     x = torch.arange(8.0, device="cuda")

@@ -19,5 +19,10 @@ def is_asked_by_torch() -> bool:
     return is_torchs(sys._getframe(2).f_globals)
 
 
+def is_asked_by_the_model() -> bool:
+    """The same for hwsim's arithmetic, which reads a tensor's memory itself."""
+    return str(sys._getframe(2).f_globals.get("__name__")).startswith("hwsim.numerics.")
+
+
 def is_torchs(namespace: dict[str, Any]) -> bool:
     return str(namespace.get("__name__")).partition(".")[0] == "torch"

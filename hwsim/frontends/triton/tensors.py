@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_map
 from hwsim.errors import InvalidInput
 from hwsim.frontends.patches import Patches, returning
 from hwsim.frontends.triton import operators
-from hwsim.frontends.triton.callers import caller_beyond, is_asked_by_torch, is_torchs
+from hwsim.frontends.triton.callers import caller_beyond, is_asked_by_the_model, is_asked_by_torch, is_torchs
 from hwsim.frontends.triton.gpu import Gpu
 from hwsim.frontends.triton.widening import call_widened, narrow_sum_of
 
@@ -100,9 +100,12 @@ def _storages_in(values: Iterable[Any]) -> Iterator[Any]:
 
 def _for_marked(real: Callable[[Any], Any], pretended: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def answer(tensor: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or is_asked_by_torch() or not _has_marked([tensor]):
+        if torch.compiler.is_dynamo_compiling() or not _has_marked([tensor]):
             return real(tensor)
-        return pretended(tensor)
+        if not is_asked_by_torch() and not is_asked_by_the_model():
+            return pretended(tensor)
+        with torch._C.DisableTorchFunction():  # or the mode would ask again, as a caller of its own
+            return real(tensor)
 
     return answer
 
