@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from hwsim.errors import IllegalInstruction, InvalidInput, either
-from hwsim.isa.chips import Target, target_of
+from hwsim.errors import IllegalInstruction, InvalidInput, check_choice, either
+from hwsim.isa.chips import Target, chip_of, target_of
 from hwsim.isa.forms import forms_of
 from hwsim.isa.opcode import Opcode, parse
 from hwsim.numerics.ptx_text import opcode_in
@@ -32,6 +32,16 @@ def assembles(opcode: str, target: str) -> bool:
         return False
     needs = forms_of(parsed.unit).get(parsed)
     return not strays and needs is not None and needs.met_by(compiled_for)
+
+
+def opcodes(arch: str = "sm_90", unit: str | None = None) -> list[str]:
+    """Every multiply opcode of PTX that is legal on the chip, for one unit or all."""
+    return [str(form) for form in legal_multiplies(unit, chip_of(arch).target)]
+
+
+def legal_multiplies(unit: str | None, target: Target) -> Iterator[Opcode]:
+    units = UNITS if unit is None else (check_choice("unit", unit, UNITS),)
+    return (form for name in units for form in legal_forms(name, target) if form.multiplies)
 
 
 def legal_forms(unit: str, target: Target) -> Iterator[Opcode]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hwsim.errors import InvalidInput, check_choice
+from hwsim.errors import InvalidInput
 from hwsim.isa import legality, operands
 from hwsim.isa.arithmetic import Datapath, datapath_of
 from hwsim.isa.chips import Chip
@@ -55,8 +55,7 @@ class PtxSet(InstructionSet[Opcode]):
         return form
 
     def forms(self, unit: str | None) -> Iterator[Opcode]:
-        units = legality.UNITS if unit is None else (check_choice("unit", unit, legality.UNITS),)
-        return (form for name in units for form in legality.legal_forms(name, self.chip.target) if form.multiplies)
+        return legality.legal_multiplies(unit, self.chip.target)
 
     def gemm_forms(self, unit: str) -> Iterator[Opcode]:
         return (form for form in dense_forms(self.chip, unit) if form.bit_op != "xor")
