@@ -12,13 +12,14 @@ import numpy as np
 
 from hwsim import ptx
 from hwsim.conform import amx_program, x86_program
-from hwsim.errors import Fault, HwsimWarning
+from hwsim.errors import Fault, HwsimWarning, Unsupported
 from hwsim.isa.chips import DEFAULT_ARCH
 from hwsim.numerics.arrays import Array
 from hwsim.warpgroup import TensorMap
 
 MAP_BYTES = 128
 _POINTER_BYTES = 8
+_LONGEST_SWEEP = 1 << 26  # inputs, which take about ten seconds
 _FILTERS = threading.Lock()  # warning filters belong to the whole process
 
 
@@ -133,6 +134,11 @@ class Job:
 
     def simulate(self, arch: str, engine: str = "auto") -> Outcome:
         """What hwsim says. It raises where it has no answer."""
+        if (
+            "sweep" in self.about
+            and self.about["sweep"][-1] * np.prod(self.grid) * np.prod(self.block) > _LONGEST_SWEEP
+        ):
+            raise Unsupported("this sweep would take minutes. Run it on a GPU.")
         with _FILTERS, warnings.catch_warnings():
             warnings.simplefilter("ignore", HwsimWarning)  # settling an assumption is what a job is for
             if arch == "amx":

@@ -27,8 +27,6 @@ def test_the_runner_agrees_with_the_python_api(name):
     job, expected = PROBES[name].build()
     arch = name.partition("-")[0] if name.startswith(("amx", "sm_")) else "sm_90"
     assert set(job.about.get("behaviours", ())) <= set(hwsim.evidence.table()) or not expected
-    if name == "sfu-tanh-checksums":  # 2^32 inputs
-        return
     try:
         outcome = job.simulate(arch)
     except hwsim.HwsimError:
