@@ -10,7 +10,7 @@ import numpy as np
 
 from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.floats import Fields, Rounding, bit_length, classes, compose, power_of_two, split, with_specials
-from hwsim.numerics.formats import F32, F64, FloatFormat, float_format_of
+from hwsim.numerics.formats import BF16, F16, F32, F64, FloatFormat, float_format_of
 
 # An addend this many binades below the other can only act as a sticky bit.
 _NEGLIGIBLE = 200
@@ -20,10 +20,8 @@ _LEAST_SUBNORMAL: float = np.ones(1, np.uint64).view(np.float64).item()
 def fma(a: BitArray, b: BitArray, c: BitArray, rounding: Rounding = "rn") -> BitArray:
     """`a * b + c`, rounded once to the format of `c`."""
     format = float_format_of(c.format)
-    if format is F32 and _host_agrees(rounding, a, b, c):
-        with np.errstate(all="ignore"):
-            x, y, z = (operand.to_numpy().astype(np.float64) for operand in (a, b, c))
-            return from_host(_rounded_to_odd(*_two_sum(x * y, z)).astype(np.float32), F32)
+    if format is not F64 and _host_agrees(rounding, a, b, c):
+        return _fma_on_host(format, a, b, c)
     (fa, ma, ea), (fb, mb, eb), (fc, mc, ec) = map(_normalised, (a, b, c))
 
     # Work near 1.0, where float64 neither overflows nor underflows and so its errors are recoverable.
@@ -114,13 +112,29 @@ def from_host(values: Array, format: FloatFormat) -> BitArray:
 
 def _host_agrees(rounding: Rounding, *operands: BitArray) -> bool:
     format = operands[0].format
-    native = (format is F32 or format is F64) and all(operand.format is format for operand in operands)
-    return native and rounding == "rn" and host_is_ieee()
+    is_usual = format is F32 or format is F64 or format is F16 or format is BF16
+    is_native = is_usual and all(operand.format is format for operand in operands)
+    return is_native and rounding == "rn" and host_is_ieee()
 
 
 def _on_host(operation: np.ufunc, format: FloatFormat, a: BitArray, b: BitArray) -> BitArray:
+    """16-bit floats go through float32. It has over twice their precision, so rounding again does no harm."""
     with np.errstate(all="ignore"):
-        return from_host(operation(a.to_numpy(), b.to_numpy()), format)
+        if format.bits > 16:
+            return from_host(operation(a.to_numpy(), b.to_numpy()), format)
+        x, y = (operand.to_numpy().astype(np.float32) for operand in (a, b))
+        return from_host(operation(x, y).astype(format.dtype), format)
+
+
+def _fma_on_host(format: FloatFormat, a: BitArray, b: BitArray, c: BitArray) -> BitArray:
+    """The product is exact in float64, and every rounding but the last is to odd."""
+    with np.errstate(all="ignore"):
+        x, y, z = (operand.to_numpy().astype(np.float64) for operand in (a, b, c))
+        total = _rounded_to_odd(*_two_sum(x * y, z))
+        nearest = total.astype(np.float32)
+        if format is F32:
+            return from_host(nearest, F32)
+        return from_host(_rounded_to_odd(nearest, total - nearest).astype(format.dtype), format)
 
 
 def _round(
@@ -170,6 +184,6 @@ def _sum_of_three(high: Array, low: Array, addend: Array) -> tuple[Array, Array]
 
 def _rounded_to_odd(nearest: Array, error: Array) -> Array:
     """Of the two floats around an inexact sum, the one with an odd significand. It rounds again without harm."""
-    code = np.asarray(nearest).view(np.int64)
-    toward_error = (error > 0).astype(np.int64) - (error < 0)
-    return np.where(code & 1, code, code + np.where(code < 0, -toward_error, toward_error)).view(np.float64)
+    code = np.asarray(nearest).view(f"i{nearest.itemsize}")
+    toward_error = (error > 0).astype(code.dtype) - (error < 0)
+    return np.where(code & 1, code, code + np.where(code < 0, -toward_error, toward_error)).view(nearest.dtype)
