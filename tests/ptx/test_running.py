@@ -109,6 +109,11 @@ def test_all_that_is_unsupported_is_reported_at_once():
     assert re.findall(r"line (\d+)", str(caught.value)) == ["9", "10", "11", "12"]
 
 
+def test_an_opcode_that_is_refused_many_times_gets_a_short_line():
+    with pytest.raises(hwsim.Unsupported, match=r"line 15; line 16; and 292 more: suq"):
+        kernel("suq.width.b32 x, [u];\n" * 300)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

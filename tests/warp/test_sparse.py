@@ -103,11 +103,12 @@ def test_every_form_runs_on_tiles():
         assert_same_bits(op(stored, b, c, meta=nibbles), exact(op, a, b, c))
 
 
-def test_block_scales_cover_twice_the_columns():
+@pytest.mark.parametrize("scales", ["r14, {0, 0}, r15", "{r14}, {0, 0}, {r15}"], ids=["bare", "in braces"])
+def test_block_scales_cover_twice_the_columns(scales):
     op = instruction("m16n8k128.row.col.kind::mxf4.block_scale.f32.e2m1.e2m1.f32.ue8m0")
     a, b, c, positions = problem(op, 0)
     words = [*registers(op, a, b, c), metadata(op, positions, 0)[:, None]]
-    d = through_ptx(op, words, 0, "mov.b32 r14, 0x807F; mov.b32 r15, 0x7F7E;", ", r14, {0, 0}, r15, {0, 0}")
+    d = through_ptx(op, words, 0, "mov.b32 r14, 0x807F; mov.b32 r15, 0x7F7E;", f", {scales}, {{0, 0}}")
     assert_same_bits(op.from_registers("d", d), exact(op, a.astype(float) * np.repeat([0.5, 2], 64), b, c))
 
 

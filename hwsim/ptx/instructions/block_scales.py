@@ -20,7 +20,8 @@ class BlockScales:
     """Those of the operand "a" or "b". The other threads' registers, and the other bytes, may hold anything."""
 
     def __init__(self, site: Site, op: Instruction, operand: str, data: Operand, selectors: Operand) -> None:
-        self._op, self._operand, self._step, self._data = op, operand, site.step, site.data(data, 32)
+        self._op, self._operand, self._step = op, operand, site.step
+        self._data = site.data(site.unbraced(data), 32)
         self._byte_id, self._thread_id = (site.control(each, 16) for each in site.elements(selectors, 2))
 
     def applied_to(self, tiles: BitArray, wave: CheckedWave, threads: Threads) -> BitArray:

@@ -71,7 +71,7 @@ class _Metadata:
     """That of `mma.sp`. The registers of the lanes that are not selected may hold anything."""
 
     def __init__(self, site: Site, op: Instruction, register: Operand, selector: Operand) -> None:
-        self.source, self._layout = site.data(register, 32), op.layout("meta")
+        self.source, self._layout = site.data(site.unbraced(register), 32), op.layout("meta")
         self._selector = op.check_selector(site.literal(selector, 0, 3))
 
     def nibbles(self, words: Array) -> Array:

@@ -143,7 +143,7 @@ class _Multiply:
         self._fragment = [] if a_is_shared else fragment_sources(site, given.a, op.layout("a"))
         self._a = _SharedOperand(site, op, "a", given.a, given.trans_a) if a_is_shared else None
         self._b, self._scale_d = _SharedOperand(site, op, "b", given.b, given.trans_b), site.control(given.scale_d, 1)
-        self._metadata = site.control(given.sp_meta) if op.sparse else None
+        self._metadata = site.control(site.unbraced(given.sp_meta)) if op.sparse else None
         self._selector = op.check_selector(site.literal(given.sp_sel, 0, 3)) if op.sparse else 0
         self._scales = [site.literal(scale, -1, 1) if is_float else 1 for scale in (given.scale_a, given.scale_b)]
         if 0 in self._scales:

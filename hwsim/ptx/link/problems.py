@@ -12,6 +12,9 @@ from hwsim.ptx.syntax.tree import Declaration, Function, Label, Statement
 Defer = Callable[[str], bool]
 """Takes the cause of an `Unsupported`, and gives whether the kernel may run in spite of it."""
 
+_MOST_PLACES = 8  # an unrolled loop can hold one opcode hundreds of times
+_LONGEST_NAME = 120  # a template's mangled name runs to thousands of letters
+
 
 class Problems:
     def __init__(self, version: tuple[int, ...]) -> None:
@@ -43,12 +46,18 @@ class Problems:
         kinds = {kind for kind, _, is_deferred in self._places if not is_deferred}
         if kinds:
             kind = next((each for each in (Unsupported, IllegalInstruction) if each in kinds), InvalidInput)
-            raise kind("\n  ".join([f"{kernel} cannot run:", *self._lines(are_deferred=False)]))
+            name = kernel if len(kernel) <= _LONGEST_NAME else f"{kernel[:_LONGEST_NAME]}..."
+            raise kind("\n  ".join([f"{name} cannot run:", *self._lines(are_deferred=False)]))
 
     def _lines(self, *, are_deferred: bool) -> list[str]:
         problems = self._places.items()
         return [
-            f"{'; '.join(places)}: {text}."
+            f"{_listed(list(places))}: {text}."
             for (_, text, is_deferred), places in problems
             if is_deferred == are_deferred
         ]
+
+
+def _listed(places: list[str]) -> str:
+    shown = "; ".join(places[:_MOST_PLACES])
+    return shown if len(places) <= _MOST_PLACES else f"{shown}; and {len(places) - _MOST_PLACES} more"

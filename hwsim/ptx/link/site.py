@@ -131,6 +131,10 @@ class Site:
             raise InvalidInput(f"a vector has {len(items)} elements, but must have {count}")
         return items
 
+    def unbraced(self, operand: Operand) -> Operand:
+        """For the few scalars that ptxas also takes as a vector of one: the metadata and scales of a multiply."""
+        return self.elements(operand, 1)[0]
+
     def literal(self, operand: Operand, low: int = 0, high: int = 2**32 - 1) -> int:
         if not isinstance(operand, int) or not low <= operand <= high:
             raise InvalidInput(f"it needs a literal from {low} to {high}, not {getattr(operand, 'text', operand)}")
