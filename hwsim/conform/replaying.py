@@ -16,7 +16,7 @@ from hwsim.conform.failing import describe_case, dot_product
 from hwsim.conform.published import RESULT_NAME, read_published
 from hwsim.conform.recording import SUFFIX, Recording
 from hwsim.errors import Hazard, IllegalInstruction, InvalidInput, Unsupported
-from hwsim.numerics.arrays import codes_of
+from hwsim.numerics.arrays import Array, codes_of
 
 _NOT_THE_CHIPS_DOING = re.compile(r"^cuModuleLoad|OUT_OF_MEMORY|COOPERATIVE_LAUNCH_TOO_LARGE")
 """Refusals that come of an old driver, or of a device that is full."""
@@ -24,9 +24,10 @@ _NOT_THE_CHIPS_DOING = re.compile(r"^cuModuleLoad|OUT_OF_MEMORY|COOPERATIVE_LAUN
 
 @dataclass(frozen=True)
 class Result:
-    """One probe. A case is one output element, or one fault. `origin` is the device's kind, or "published".
+    """One probe. A case is one output element, one run of an AMX program, or one fault.
 
-    `note` has the smallest failing case, or says why nothing was compared. `known` is the review of a mismatch.
+    `origin` is the device's kind, or "published". `note` has the smallest failing case, or says why nothing was
+    compared. `known` is the review of a mismatch.
     """
 
     name: str
@@ -83,17 +84,22 @@ def compare(recording: Recording, engine: str = "auto") -> Result:
         return result(1, 1, f"The device: {ending}. The model: {ours.ending} {ours.detail}")
     if ours.ending != "ok":
         return result(1, 0)
-    cases = mismatches = 0
-    note = ""
+    note, differences = "", []
     for name, model in ours.outputs.items():
         if name not in theirs.outputs or theirs.outputs[name].shape != model.shape:
             raise InvalidInput(f"The recording {recording.name} lacks its output {name}. Record it again.")
         got, wanted = codes_of(theirs.outputs[name]), codes_of(model)
-        wrong = np.argwhere(got != wanted)
-        cases, mismatches = cases + got.size, mismatches + len(wrong)
-        if len(wrong) and not note:
-            note = describe_case(job, origin.arch, name, wrong, got, wanted)
-    return result(cases, mismatches, note)
+        differences.append(got != wanted)
+        if differences[-1].any() and not note:
+            note = describe_case(job, origin.arch, name, np.argwhere(differences[-1]), got, wanted)
+    if origin.arch == "amx":
+        differences = [_by_run(differences)]
+    return result(sum(each.size for each in differences), sum(int(each.sum()) for each in differences), note)
+
+
+def _by_run(differences: list[Array]) -> Array:
+    """AMX programs return whole pages, of which most bytes are inputs. To count those would overstate the evidence."""
+    return np.asarray(np.any([each.reshape(len(each), -1).any(axis=1) for each in differences], axis=0))
 
 
 def _published(path: Path, engine: str) -> Result:

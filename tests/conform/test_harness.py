@@ -22,6 +22,7 @@ from hwsim.conform.isolation import Isolated
 from hwsim.conform.job import Outcome
 from hwsim.conform.probes import all_probes
 from hwsim.conform.recording import FORMAT
+from hwsim.conform.replaying import compare
 from hwsim.conform.status import status
 from hwsim.evidence import Entry, Level
 from hwsim.numerics.formats import F16
@@ -123,6 +124,15 @@ def test_a_damaged_recording_is_refused(change, message, folder, tmp_path):
 def test_a_file_of_each_format_still_opens(format):
     (result,) = conform.replay(Path(__file__).with_name(f"simulated-format-{format}.hwrec"))
     assert (result.origin, result.cases, result.mismatches) == ("simulator", 32, 0)
+
+
+def test_an_amx_case_is_one_run_of_the_program(tmp_path):
+    cli("conform", "record", "--out", tmp_path, "--only", "amx-tdpbssd", "--simulate", "amx")
+    recording = conform.Recording.read(next(tmp_path.glob("*.hwrec")))
+    page = recording.outcome.outputs["page"].copy()
+    page[3, 3072:3080] ^= 1
+    result = compare(replace(recording, outcome=Outcome(recording.outcome.outputs | {"page": page})))
+    assert (result.cases, result.mismatches) == (len(page), 1)
 
 
 def test_the_public_recordings(vector_root, tmp_path):
