@@ -1,7 +1,8 @@
 """`GroupRule`, on vectors of LANES outputs of one row.
 
-With each scale's significand folded into its elements, a group's sum has 20 bits, so float32 multiply-adds give it
-exactly. Only the five terms of an instruction are aligned and cut, not its 64 products.
+With its scale's significand folded in, an element is a whole number of sixteenths, and fits 16 bits. A group's sum
+has 20 bits, so integer multiplies give it, two products at a time, and a float32 holds it. Only the five terms of an
+instruction are aligned and cut, not its 64 products.
 
 An accumulator stays unpacked, as a whole number below 2^24 in a float32 and the exponent of that number's bit 23.
 """
@@ -13,17 +14,17 @@ from typing import NamedTuple
 import numpy as np
 from numba import typeof, types
 
-from hwsim.accumulate.compiled.codes import ABSENT, Code, code_of, negate_if, power_of_two, split
+from hwsim.accumulate.compiled.codes import ABSENT, code_of, negate_if, power_of_two, split
 from hwsim.accumulate.compiled.jit import entry_point, helper, kernel
 from hwsim.accumulate.compiled.panels import count_panels, gather, scatter, scratch
 from hwsim.accumulate.compiled.simd import (
     LANES,
     Vector,
     convert,
+    dot_of_halves,
     load,
     maximum,
     minimum,
-    multiply_add,
     reinterpret,
     repeat,
     select,
@@ -35,7 +36,8 @@ from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.formats import E2M1, E4M3, F32, UE8M0
 from hwsim.numerics.scaled import SCALE_SHIFT, UE8M0_BIAS, ScaledFormat
 
-_GROUP = 16
+_GROUP, _PAIRS = 16, 8
+_TERM_FRACTION_BITS = 8  # sixteenths times sixteenths
 _INFINITE = 1000  # an exponent so high that every later term is cut to nothing
 _E2M1, _E4M3, _F32 = code_of(E2M1), code_of(E4M3), code_of(F32)
 _NAN, _INFINITY, _SIGN = F32.nan_code, F32.overflow_code, -F32.sign_bit
@@ -52,9 +54,9 @@ class _Operand(NamedTuple):
     """One instruction's worth of A or B, in panels of LANES rows or columns."""
 
     codes: Array
-    values: Array  # a row for each k: the element times its scale's significand
+    pairs: Array  # a row for each two of k, 16 bits each: the element times its scale's significand
     exponents: Array  # a row for each group: its scale's
-    nonzero: Array  # a row for each group: a bit for each of its values
+    nonzero: Array  # a row for each group: a bit for each of its elements
     has_nan: Array  # a row for each panel: non-zero once a scale was NaN
 
 
@@ -65,13 +67,14 @@ class _Sums(NamedTuple):
     values: Array
     exponents: Array
     terms: Array
+    term_exponents: Array
 
 
 def run_groups(a: BitArray, b: BitArray, c: BitArray, groups: int, fraction_bits: int, floor: int) -> BitArray:
     """Apply the `GroupRule` with these parameters."""
     assert isinstance(a.format, ScaledFormat)
     plan, (m, n) = _Plan(groups, fraction_bits, floor, a.format.scale is UE8M0), c.shape[1:]
-    a_codes, b_codes = a.codes.astype(np.int32).transpose(0, 2, 1), b.codes.astype(np.int32)
+    a_codes, b_codes = np.asarray(a.codes, np.uint16).transpose(0, 2, 1), np.asarray(b.codes, np.uint16)
     d = c.codes.astype(np.uint32, order="C")
     space = _allocate_operand(m, groups), _allocate_operand(n, groups), _allocate_sums(m, n, groups)
     _call_directly(a_codes, b_codes, d.view(np.int32), plan, *space)
@@ -81,20 +84,20 @@ def run_groups(a: BitArray, b: BitArray, c: BitArray, groups: int, fraction_bits
 def _allocate_operand(size: int, groups: int) -> _Operand:
     panels = count_panels(size)
     by_group = scratch(panels * groups, np.int32), scratch(panels * groups, np.int32)
-    values = scratch(panels * groups * _GROUP, np.float32)
-    return _Operand(scratch(_GROUP, np.int32), values, *by_group, scratch(panels, np.int32))
+    pairs = scratch(panels * groups * _PAIRS, np.int32)
+    return _Operand(scratch(_GROUP, np.int32), pairs, *by_group, scratch(panels, np.int32))
 
 
 def _allocate_sums(m: int, n: int, groups: int) -> _Sums:
     codes, values, exponents = (scratch(count_panels(n) * m, dtype) for dtype in (np.int32, np.float32, np.int32))
-    return _Sums(codes, values, exponents, scratch(groups, np.float32))
+    return _Sums(codes, values, exponents, scratch(groups, np.int32), scratch(groups, np.int32))
 
 
 @helper
-def _significand_of(codes: Vector, code: Code) -> tuple[Vector, Vector]:
-    """With its sign, and below 2 in size; and the exponent."""
-    negative, _, significand, exponent = split(codes, code)
-    return convert(negate_if(negative, significand), np.float32) * (1 / (1 << code.fraction_bits)), exponent
+def _halves_of(codes: Vector) -> Vector:
+    """An e2m1, as a whole number of halves."""
+    negative, _, significand, exponent = split(codes, _E2M1)
+    return negate_if(negative, significand << exponent)
 
 
 @helper
@@ -106,26 +109,27 @@ def _decode(matrix: Array, first_k: int, plan: _Plan, into: _Operand) -> None:
             gather(matrix, first_k + group * _GROUP, _GROUP, panel * LANES, into.codes, 0)
             scale = load(into.codes, 0) >> SCALE_SHIFT
             if plan.is_ue8m0:
-                is_nan, factor, exponent = scale == 0xFF, repeat(1.0, np.float32), scale - UE8M0_BIAS
+                is_nan, eighths, exponent = scale == 0xFF, repeat(8, np.int32), scale - UE8M0_BIAS
             else:
                 is_nan = scale & 0x7F == 0x7F
-                factor, exponent = _significand_of(scale & 0x7F, _E4M3)
+                _, _, eighths, exponent = split(scale & 0x7F, _E4M3)
             store(into.exponents, at, exponent)
             store(into.has_nan, panel, select(is_nan, 1, load(into.has_nan, panel)))
 
             nonzero = repeat(0, np.int32)
-            for k in range(_GROUP):
-                significand, exponent = _significand_of(load(into.codes, k), _E2M1)
-                value = significand * power_of_two(exponent) * factor
-                store(into.values, at * _GROUP + k, value)
-                nonzero = select(value != 0, nonzero | 1 << k, nonzero)
+            for pair in range(_PAIRS):
+                low = _halves_of(load(into.codes, 2 * pair)) * eighths
+                high = _halves_of(load(into.codes, 2 * pair + 1)) * eighths
+                store(into.pairs, at * _PAIRS + pair, high << 16 | low & 0xFFFF)
+                nonzero = select(low != 0, nonzero | 1 << 2 * pair, nonzero)
+                nonzero = select(high != 0, nonzero | 2 << 2 * pair, nonzero)
             store(into.nonzero, at, nonzero)
 
 
 @helper
 def _cut(value: Vector, shift: Vector) -> Vector:
-    """`value * 2**shift`, cut toward zero. Only a zero can come with a shift that needs clamping from above."""
-    return truncate(value * power_of_two(minimum(maximum(shift, -64), 64)))
+    """`value * 2**shift`, cut toward zero. The shift is at most 127."""
+    return truncate(value * power_of_two(maximum(shift, -64)))
 
 
 @helper
@@ -135,23 +139,24 @@ def _add(a: _Operand, b: _Operand, row: int, panel: int, at: int, sums: _Sums, p
     c_exponent = load(sums.exponents, at)
     exponent = maximum(c_exponent, plan.floor)
     for group in range(plan.groups):
-        left, right, term = a_first + group, b_first + group, repeat(0.0, np.float32)
-        for k in range(_GROUP):
-            term = multiply_add(load(b.values, right * _GROUP + k), spread(a.values, left * _GROUP + k, lane), term)
-        store(sums.terms, group, term)
+        left, right, term = a_first + group, b_first + group, repeat(0, np.int32)
+        for pair in range(_PAIRS):
+            term += dot_of_halves(load(b.pairs, right * _PAIRS + pair), spread(a.pairs, left * _PAIRS + pair, lane))
         counts = load(b.nonzero, right) & spread(a.nonzero, left, lane) != 0
-        its_exponent = load(b.exponents, right) + spread(a.exponents, left, lane)
-        exponent = select(counts, maximum(exponent, its_exponent), exponent)
+        its_exponent = select(counts, load(b.exponents, right) + spread(a.exponents, left, lane), ABSENT)
+        exponent = maximum(exponent, its_exponent)
+        store(sums.terms, group, term)
+        store(sums.term_exponents, group, its_exponent)
 
     unit = exponent - plan.fraction_bits
     total = convert(_cut(load(sums.values, at), c_exponent - 23 - unit), np.float64)
     for group in range(plan.groups):
-        its_exponent = load(b.exponents, b_first + group) + spread(a.exponents, a_first + group, lane)
-        total += convert(_cut(load(sums.terms, group), its_exponent - unit), np.float64)
+        shift = load(sums.term_exponents, group) - (unit + _TERM_FRACTION_BITS)
+        total += convert(_cut(convert(load(sums.terms, group), np.float32), shift), np.float64)
 
     leading = convert(reinterpret(reinterpret(total, np.int64) & -1 << 29, np.float64), np.float32)  # its top 24 bits
     exponent = maximum((reinterpret(leading, np.int32) >> 23 & 0xFF) - 127 + unit, _F32.emin)
-    value = _cut(leading, unit + 23 - exponent)
+    value = _cut(leading, minimum(unit + 23 - exponent, 64))  # only a zero needs that limit
     store(sums.values, at, value)
     store(sums.exponents, at, select(value == 0, ABSENT, select(exponent > 127, _INFINITE, exponent)))
 
@@ -171,7 +176,8 @@ def _repack(sums: _Sums, at: int, has_nan: Vector) -> None:
     store(sums.codes, at, select((has_nan != 0) | (load(sums.codes, at) & _NAN > _INFINITY), _NAN, code))
 
 
-_MATRICES = types.int32[:, :, :], types.int32[:, :, :], types.int32[:, :, ::1]
+_CODES = types.Array(types.uint16, 3, "A", readonly=True)
+_MATRICES = _CODES, _CODES, types.int32[:, :, ::1]
 _SCRATCH = *[typeof(_allocate_operand(1, 1))] * 2, typeof(_allocate_sums(1, 1, 1))
 
 

@@ -169,6 +169,19 @@ def _leading_zeros(builder: Any, vector: VectorType, x: Any) -> Any:
 leading_zeros = _unary(_leading_zeros)
 
 
+def _dot_of_halves(builder: Any, vector: VectorType, x: Any, y: Any) -> Any:
+    """Each int32 lane holds two int16s. This is the pattern for which LLVM has one instruction on x86."""
+    halves, words = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(each, halves), words) for each in (x, y)))
+    even, odd = (ir.Constant(vector.llvm, list(range(first, 2 * LANES, 2))) for first in (0, 1))
+    return builder.add(
+        builder.shuffle_vector(products, products, even), builder.shuffle_vector(products, products, odd)
+    )
+
+
+dot_of_halves = _binary(_dot_of_halves)
+
+
 def _select(typer: Any, mask: Any, chosen: Any, other: Any) -> Any:
     """`chosen` in the lanes where `mask` holds, else `other`. At least one of them is a vector."""
 
