@@ -191,6 +191,7 @@ def _others() -> Iterator[Claim]:
     assumed += [f"lanewise/{x}" for x in ("cvt/open-nans", "fp8x4", "ftz-rounding-up", "oob-nan", "tanh.approx")]
     assumed += [
         "arithmetic/amx/nans",
+        "arithmetic/amx/f16-nans",
         "arithmetic/f64-nan",
         "arithmetic/satfinite",
         "arithmetic/zero-scale",

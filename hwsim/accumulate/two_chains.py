@@ -1,7 +1,7 @@
 """Intel's floating-point dot products: AMX's two chains, and the fused steps that VDPBF16PS shares.
 
 Every step is an f32 operation to nearest even, which reads subnormals as zero and flushes subnormal results.
-MXCSR plays no part. The order is that of Intel's manual, which a published Granite Rapids run confirms; the
+MXCSR plays no part. The order is that of Intel's manual, which hardware confirms; the
 Intrinsics Guide's single chain gets half of all results wrong.
 """
 
@@ -61,7 +61,7 @@ class TwoChainRule(Rule):
         if engine == "numba" and trace is None:
             from hwsim.accumulate.compiled.chain_kernel import run_chains
 
-            return _noting_nans(run_chains(left, right, total, int(self.depth)))
+            return _noting_nans(run_chains(left, right, total, int(self.depth)), a.format, b.format)
 
         for start in range(0, a.shape[-1], self.depth):
             chains = []
@@ -75,11 +75,11 @@ class TwoChainRule(Rule):
                         trace.steps.append(Step(action, terms, BitArray(chain, F32)[0, 0, 0]))
                 chains.append(chain)
             total = _add(total, _add(chains[0], chains[1], "even + odd", trace), "c + both chains", trace)
-        return _noting_nans(total)
+        return _noting_nans(total, a.format, b.format)
 
     def add_outside(self, partial: BitArray, total: BitArray) -> BitArray:
         result = ieee.add(partial, total).codes
-        return _noting_nans(_with_x86_nans(result, floats.is_nan(result, F32), total.codes, partial.codes))
+        return BitArray(_with_x86_nans(result, floats.is_nan(result, F32), total.codes, partial.codes), F32)
 
 
 def widen(bits: BitArray) -> Array:
@@ -118,10 +118,15 @@ def _with_x86_nans(result: Array, nan: Array, *operands: Array) -> Array:
     return np.where(nan, chosen, result)
 
 
-def _noting_nans(codes: Array) -> BitArray:
+def nan_behaviour(*inputs: Format) -> str:
+    """Its name in the evidence table. f16 has circuits of its own, of which a recording of bf16 says nothing."""
+    return "arithmetic/amx/f16-nans" if F16 in inputs else "arithmetic/amx/nans"
+
+
+def _noting_nans(codes: Array, *inputs: Format) -> BitArray:
     if np.isnan(codes.view(np.float32)).any():
         assume(
-            "arithmetic/amx/nans",
+            nan_behaviour(*inputs),
             "Which NaN AMX gives is assumed from x86's usual rules. Compare such results with np.isnan.",
         )
     return BitArray(codes, F32)

@@ -73,9 +73,9 @@ class Recording:
         return buffer.getvalue()
 
     @classmethod
-    def read(cls, path: Path) -> Recording:
+    def read(cls, path: Path | str) -> Recording:
         with zips.reading(path):
-            data = zips.bytes_of(path)
+            data = zips.bytes_of(Path(path))
         return cls.decode(data, path)
 
     @classmethod

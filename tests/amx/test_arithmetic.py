@@ -1,6 +1,7 @@
 import math
 import shutil
 import subprocess
+import warnings
 from fractions import Fraction
 from pathlib import Path
 
@@ -156,3 +157,12 @@ def test_avx512_bf16_on_this_cpu(tmp_path):
 def test_bad_input_names_the_fix(type, options, error, message):
     with pytest.raises(error, match=message):
         hwsim.matmul(*[random_matrix(0, 8, type)] * 2, **{"arch": "amx", **options})
+
+
+@pytest.mark.parametrize(("type", "assumptions"), [("bf16", 0), ("f16", 1)])
+def test_only_the_nans_that_no_cpu_has_shown_are_called_assumed(type, assumptions):
+    nans = np.full((2, 2), np.nan, format_of(type).dtype)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        hwsim.matmul(nans, nans, arch="amx")
+    assert [warning.category for warning in caught] == [hwsim.AssumedWarning] * assumptions

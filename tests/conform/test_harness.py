@@ -151,12 +151,13 @@ def test_the_projects_own_recordings_are_from_hardware_and_every_difference_is_r
     assert sum(x.cases for x in results) > 0
     assert [x for x in results if x.is_new_difference or x.origin == "simulator"] == []
     assert {x.known for x in results if x.known} == set(differences.known_differences()), "an entry is out of date"
-    assert sum(path.stat().st_size for path in RECORDINGS.rglob("x86-*")) < 2e6
+    assert sum(path.stat().st_size for path in RECORDINGS.rglob("*") if path.name.startswith(("x86-", "amx-"))) < 2e6
 
 
 def test_the_readme_says_what_has_not_been_recorded():
     kinds, readme = {x.origin for x in recorded()}, " ".join((REPOSITORY / "README.md").read_text().split())
-    assert ("No GPU and no AMX unit has been recorded" in readme) == kinds.isdisjoint({"gpu", "amx"})
+    assert ("No GPU has been recorded" in readme) == ("gpu" not in kinds)
+    assert ("It has recorded an Intel Xeon's AMX unit" in readme) == ("amx" in kinds)
 
 
 @dataclass(frozen=True)

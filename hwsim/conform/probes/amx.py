@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hwsim.accumulate.two_chains import nan_behaviour
 from hwsim.amx import TileConfig, vnni_pack
 from hwsim.conform.amx_program import PAGE, c_source
 from hwsim.conform.job import Job
@@ -50,7 +51,7 @@ def probes() -> Iterator[Probe]:
     yield Probe("amx-shapes", partial(_on_random_state, [["tdpbssd", 0, 1, 2], ["sttilecfg"]]))
     yield Probe("amx-same-tile-twice", partial(_on_random_state, [["tdpbssd", 0, 1, 1]]))
     crossing = [["tileloadd", 0, 0, 64], ["tilestored", 0, PAGE - 160, 64]]
-    yield Probe("amx-fault-in-a-row", partial(_on_random_state, crossing, undefined="How much of that row is stored?"))
+    yield Probe("amx-fault-in-a-row", partial(_on_random_state, crossing))
 
 
 def _job(steps: list[list[Any]], configs: list[TileConfig], pages: Array, **about: Any) -> Job:
@@ -70,8 +71,8 @@ def _products(name: str, problems: list[tuple[Array, Array, Array]]) -> Built:
     steps: list[list[Any]] = [["tileloadd", i, _TILE * i, 64] for i in range(3)]
     inputs = "int8" if name in _INTEGER else "complex" if name.startswith("tcmm") else _TYPES[name][0]
     behaviours = [f"arithmetic/amx/tile/{inputs}/{_TYPES[name][2]}"]
-    if any(np.isnan(a.astype(np.float32)).any() for a, _, _ in problems):
-        behaviours.append("arithmetic/amx/nans")
+    if inputs != "e5m2" and any(np.isnan(a.astype(np.float32)).any() for a, _, _ in problems):
+        behaviours.append(nan_behaviour(FORMATS[_TYPES[name][0]]))
     job = _job(
         [*steps, [name, 0, 1, 2], ["tilestored", 0, 3 * _TILE, 64]],
         configs,
@@ -109,7 +110,7 @@ def _telling(name: str) -> Built:
     return _products(name, problems)
 
 
-def _on_random_state(steps: list[list[Any]], **about: str) -> Built:
+def _on_random_state(steps: list[list[Any]]) -> Built:
     """Half of the configurations are legal for a multiply. The others have one field changed at random."""
     rng, configs = np.random.default_rng(seed_of(str(steps))), []
     for case in range(96):
@@ -120,7 +121,7 @@ def _on_random_state(steps: list[list[Any]], **about: str) -> Built:
         configs.append(TileConfig.decode(bytes(image)))
     configs += [TileConfig([4], [16], start_row=200), TileConfig(palette=0, reserved=((5, 1),)), TileConfig([4], [6])]
     pages = np.tile(rng.integers(0, 256, PAGE, np.uint8), (len(configs), 1))
-    return Built(_job(steps, configs, pages, behaviours=["movement/amx"], **about))
+    return Built(_job(steps, configs, pages, behaviours=["movement/amx"]))
 
 
 def shrunk(job: Job, fails: Callable[[Job], bool]) -> Job:
