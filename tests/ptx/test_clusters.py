@@ -5,7 +5,7 @@ import pytest
 
 import hwsim
 from tests.ptx.snippets import HEAD, launch, verdict
-from tests.ptx.test_errors_and_notes import FIRST, FULL, arrive, wait
+from tests.ptx.test_errors_and_notes import EMPTY, FIRST, FULL, arrive, barriers, wait
 
 SYNC = "barrier.cluster.arrive; barrier.cluster.wait;"
 PEER = "mov.u32 z, %cluster_ctarank; xor.b32 z, z, 1;"
@@ -85,6 +85,7 @@ def test_special_registers_count_x_first():
 
 
 REMOTE_STORE = "st.shared::cluster.u32 [a0], t;"
+REMOTE_COMMIT = "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [a1+1024];"
 PUBLISHED = f"{FIRST} @q mbarrier.init.shared.b64 {FULL}, 32; fence.mbarrier_init.release.cluster;"
 PUBLISHED += "barrier.cluster.arrive.relaxed; barrier.cluster.wait;"
 
@@ -107,6 +108,32 @@ def signalled(scope):
 )
 def test_findings(body, expected):
     assert verdict(body, 32, 2, cluster=2) == expected
+
+
+@pytest.mark.parametrize("arrival", ["mbarrier.arrive.shared::cluster.b64 _, [a1+1024];", REMOTE_COMMIT])
+@pytest.mark.parametrize(
+    ("waits", "expected"),
+    [(wait(FULL) + wait(EMPTY), None), (wait(EMPTY), "note: cta-lifetime"), (wait(FULL), "cta-lifetime")],
+)
+def test_a_cta_must_outlive_each_arrival_of_a_loop(monkeypatch, arrival, waits, expected):
+    monkeypatch.setattr("tests.ptx.snippets.HEAD", HEAD.replace("sm_90a", "sm_100a"))
+    on_both = (
+        f"mov.u32 y, 0; AGAIN: @q {arrival} add.u32 a1, a1, 8; add.u32 y, y, 1; setp.lt.u32 p, y, 2; @p bra AGAIN;"
+    )
+    assert verdict(f"{PEER} {barriers(1)} {SYNC} {on_both} {waits}", 32, 2, cluster=2) == expected
+
+
+def test_a_cluster_barrier_does_not_wait_for_a_commit(monkeypatch):
+    monkeypatch.setattr("tests.ptx.snippets.HEAD", HEAD.replace("sm_90a", "sm_100a"))
+    body = f"{PEER} {barriers(1)} {SYNC} @q {REMOTE_COMMIT} {SYNC}"
+    assert verdict(body, 32, 2, cluster=2) == "note: cta-lifetime"
+
+
+def test_only_strict_checks_hold_an_mbarrier_wait_to_its_scope():
+    body = signalled("cluster").replace(".acquire.cluster", ".acquire.cta")
+    assert not launch(body, 32, 2, cluster=2)[1].notes
+    with pytest.raises(hwsim.Hazard, match="race"):
+        launch(body, 32, 2, cluster=2, checks="strict")
 
 
 @pytest.mark.parametrize(

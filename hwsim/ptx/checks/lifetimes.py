@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hwsim.memory.order.clocks import Role
 from hwsim.memory.order.flags import Flags
 from hwsim.memory.order.stamps import AGENT_MASK, View
 from hwsim.numerics.arrays import Array
@@ -33,10 +34,10 @@ class Lifetimes:
         self._wave, self._agents, self._phases, self._clocks = wave, agents, phases, agents.clocks
         self._flags = flags
         self._known_at_exit = self._clocks.new_rows(wave.axis.ctas)
-        self._visits: dict[Use, _Visits] = {}
+        self._visits: dict[tuple[Use, int], _Visits] = {}
 
     def visit(self, use: Use, at: Located) -> None:
-        """An access to other CTAs' shared memory. An asynchronous one is over when its mbarrier says so."""
+        """An access to other CTAs' shared memory. A copy is over when its mbarrier says so."""
         axis, clocks = self._wave.axis, self._clocks
         ctas = at.offsets // at.region.pitch
         samples, _ = distinct(at.ids * axis.ctas + ctas)
@@ -52,11 +53,19 @@ class Lifetimes:
         elif is_early.any():
             cause = "may not have started. Put barrier.cluster.arrive and .wait before the access."
             self._report(use.place, threads[samples[is_early][0]], ctas[samples[is_early][0]], cause)
-        if not use.queue:
-            if use not in self._visits:
-                self._visits[use] = _Visits(*np.zeros((2, axis.ctas, clocks.members), np.int32))
-            visits, entries = self._visits[use], (ctas, threads % clocks.members)
-            visits.times[entries], visits.offsets[entries] = self._agents.history.now, offsets
+        if not use.queue or _is_commit(use):
+            self._remember(use, threads, ctas, offsets)
+
+    def _remember(self, use: Use, threads: Array, ctas: Array, offsets: Array) -> None:
+        """Each mbarrier is kept apart: a wait for one of them does not show that an arrival on another is over."""
+        members = self._clocks.members
+        barriers = offsets % self._wave.spaces.shared.pitch if use.is_on_mbarrier else np.zeros_like(offsets)
+        for barrier in np.unique(barriers).tolist():
+            if (use, barrier) not in self._visits:
+                self._visits[use, barrier] = _Visits(*np.zeros((2, self._wave.axis.ctas, members), np.int32))
+            visits, some = self._visits[use, barrier], barriers == barrier
+            entries = ctas[some], threads[some] % members
+            visits.times[entries], visits.offsets[entries] = self._agents.history.now, offsets[some]
 
     def exit(self, step: Step, threads: Threads) -> None:
         clocks, ctas = self._clocks, threads.ctas
@@ -66,8 +75,10 @@ class Lifetimes:
         ended = ctas[self._wave.scheduler.live.counts_by_cta[ctas] == 0]
         if ended.size and self._wave.has_mbarriers:
             self._check_copies(step, ended)
-        for use, visits in self._visits.items() if ended.size else ():
-            late = np.argwhere(self._known(self._known_at_exit[ended], View.ORDERED) < visits.times[ended])
+        for (use, _), visits in self._visits.items() if ended.size else ():
+            # A commit arrives some time after its thread has moved on, so to know of the thread proves nothing.
+            known_times = 0 if _is_commit(use) else self._known(self._known_at_exit[ended], View.ORDERED)
+            late = np.argwhere(known_times < visits.times[ended])
             ctas, members = ended[late[:, 0]], late[:, 1]
             if use.is_on_mbarrier and ctas.size:
                 barriers = self._wave.mbarriers.at(visits.offsets[ctas, members])
@@ -107,7 +118,12 @@ class Lifetimes:
             if sightings.were_seen(stamp, lambda reads: ordered[reads & AGENT_MASK] >= reads >> history.time_shift)[0]:
                 return
         demotion, of_its_warp = None, slice(member & ~31, member + 32 & ~31)
-        if ordered[of_its_warp].max() >= time:
+        if _is_commit(use):
+            if self._known(row, View.EXECUTED, Role.TENSOR)[member] >= time:
+                demotion = Demotion.LATE_ARRIVAL
+            elif executed[member] >= time:
+                demotion = Demotion.COMMIT_UNAWAITED
+        elif ordered[of_its_warp].max() >= time:
             demotion = Demotion.LOCKSTEP
         elif use.is_on_mbarrier and executed.reshape(-1, axis.pitch)[member // axis.pitch].max() >= time:
             demotion = Demotion.LATE_ARRIVAL
@@ -115,10 +131,10 @@ class Lifetimes:
             demotion = Demotion.WEAK_HAND_BACK
         self._report(use.place, thread, cta, f"may have exited by then. {_WAIT_FOR_THE_CLUSTER}", demotion)
 
-    def _known(self, rows: Array, view: View) -> Array:
-        """How far each row knows every thread of its cluster."""
-        table = self._clocks.table
-        return np.asarray(table.times[rows, table.views.get(view, 0), : self._clocks.members])
+    def _known(self, rows: Array, view: View, role: Role = Role.THREAD) -> Array:
+        """How far each row knows every thread of its cluster, or one queue of each."""
+        table, first = self._clocks.table, self._clocks.first_agent[role]
+        return np.asarray(table.times[rows, table.views.get(view, 0), first : first + self._clocks.members])
 
     def _report(self, place: str, thread: int, target: int, cause: str, demotion: Demotion | None = None) -> None:
         wave = self._wave
@@ -131,3 +147,8 @@ class Lifetimes:
             wave.setup.findings.note("cta-lifetime", lambda: demotion.added_to(message), place)
         else:
             wave.setup.findings.report("cta-lifetime", message, place)
+
+
+def _is_commit(use: Use) -> bool:
+    """tcgen05.commit's arrival on an mbarrier."""
+    return use.is_on_mbarrier and use.role is Role.TENSOR

@@ -12,6 +12,7 @@ from tests.ptx.mutants.tracing import pending_of, trace_of
 from tests.ptx.oracle.verdict import hazards
 
 ERROR, NOTE, NOT_RUN, REDUNDANT, MISSED = "an error", "a new note", "not run", "redundant, by the twin", "MISSED"
+STRICT = "an error only with strict checks"
 
 
 class Study:
@@ -29,8 +30,14 @@ class Study:
                 fate = ERROR
             if fate is None and mutant.line not in self._trace.lines_run:
                 fate = NOT_RUN
+            if fate is None and self._passes_strict_checks and not _passes_strict_checks(changed):
+                fate = STRICT
             news = set() if fate else twin_findings(trace_of(changed)) - self._twin_findings
             yield mutant, fate or (MISSED if news else REDUNDANT), news
+
+    @cached_property
+    def _passes_strict_checks(self):
+        return _passes_strict_checks(self.job)
 
     @cached_property
     def _trace(self):
@@ -40,6 +47,14 @@ class Study:
     def _twin_findings(self):
         """Compilers leave some, which are hwsim's notes."""
         return twin_findings(self._trace)
+
+
+def _passes_strict_checks(job):
+    try:
+        job.launch(checks="strict")
+    except hwsim.Hazard:
+        return False
+    return True
 
 
 def _notes(job):
