@@ -110,21 +110,26 @@ def test_findings(body, expected):
     assert verdict(body, 32, 2, cluster=2) == expected
 
 
+@pytest.fixture
+def on_blackwell(monkeypatch):
+    monkeypatch.setattr("tests.ptx.snippets.HEAD", HEAD.replace("sm_90a", "sm_100a"))
+
+
 @pytest.mark.parametrize("arrival", ["mbarrier.arrive.shared::cluster.b64 _, [a1+1024];", REMOTE_COMMIT])
 @pytest.mark.parametrize(
     ("waits", "expected"),
     [(wait(FULL) + wait(EMPTY), None), (wait(EMPTY), "note: cta-lifetime"), (wait(FULL), "cta-lifetime")],
 )
-def test_a_cta_must_outlive_each_arrival_of_a_loop(monkeypatch, arrival, waits, expected):
-    monkeypatch.setattr("tests.ptx.snippets.HEAD", HEAD.replace("sm_90a", "sm_100a"))
+@pytest.mark.usefixtures("on_blackwell")
+def test_a_cta_must_outlive_each_arrival_of_a_loop(arrival, waits, expected):
     on_both = (
         f"mov.u32 y, 0; AGAIN: @q {arrival} add.u32 a1, a1, 8; add.u32 y, y, 1; setp.lt.u32 p, y, 2; @p bra AGAIN;"
     )
     assert verdict(f"{PEER} {barriers(1)} {SYNC} {on_both} {waits}", 32, 2, cluster=2) == expected
 
 
-def test_a_cluster_barrier_does_not_wait_for_a_commit(monkeypatch):
-    monkeypatch.setattr("tests.ptx.snippets.HEAD", HEAD.replace("sm_90a", "sm_100a"))
+@pytest.mark.usefixtures("on_blackwell")
+def test_a_cluster_barrier_does_not_wait_for_a_commit():
     body = f"{PEER} {barriers(1)} {SYNC} @q {REMOTE_COMMIT} {SYNC}"
     assert verdict(body, 32, 2, cluster=2) == "note: cta-lifetime"
 

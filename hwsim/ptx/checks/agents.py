@@ -27,6 +27,11 @@ class Use(Kind):
     width: int = 1
     """Of a strong write, whose address is a multiple of it."""
 
+    @property
+    def is_commit(self) -> bool:
+        """Whether it is tcgen05.commit's arrival on an mbarrier."""
+        return self.is_on_mbarrier and self.role is Role.TENSOR
+
 
 class Agents:
     """An *author* is an agent together with its cluster, as a stamp has them."""

@@ -53,14 +53,14 @@ class Lifetimes:
         elif is_early.any():
             cause = "may not have started. Put barrier.cluster.arrive and .wait before the access."
             self._report(use.place, threads[samples[is_early][0]], ctas[samples[is_early][0]], cause)
-        if not use.queue or _is_commit(use):
+        if not use.queue or use.is_commit:
             self._remember(use, threads, ctas, offsets)
 
     def _remember(self, use: Use, threads: Array, ctas: Array, offsets: Array) -> None:
         """Each mbarrier is kept apart: a wait for one of them does not show that an arrival on another is over."""
         members = self._clocks.members
         barriers = offsets % self._wave.spaces.shared.pitch if use.is_on_mbarrier else np.zeros_like(offsets)
-        for barrier in np.unique(barriers).tolist():
+        for barrier in barriers[distinct(barriers)[0]].tolist():
             if (use, barrier) not in self._visits:
                 self._visits[use, barrier] = _Visits(*np.zeros((2, self._wave.axis.ctas, members), np.int32))
             visits, some = self._visits[use, barrier], barriers == barrier
@@ -77,7 +77,7 @@ class Lifetimes:
             self._check_copies(step, ended)
         for (use, _), visits in self._visits.items() if ended.size else ():
             # A commit arrives some time after its thread has moved on, so to know of the thread proves nothing.
-            known_times = 0 if _is_commit(use) else self._known(self._known_at_exit[ended], View.ORDERED)
+            known_times = 0 if use.is_commit else self._known(self._known_at_exit[ended], View.ORDERED)
             late = np.argwhere(known_times < visits.times[ended])
             ctas, members = ended[late[:, 0]], late[:, 1]
             if use.is_on_mbarrier and ctas.size:
@@ -110,26 +110,31 @@ class Lifetimes:
     def _judge_visit(self, use: Use, cta: int, member: int, time: int, offset: int) -> None:
         """The CTA has ended, and none of its threads was ordered after this access."""
         axis, history, row = self._wave.axis, self._agents.history, self._known_at_exit[cta]
-        ordered, executed = self._known(row, View.ORDERED), self._known(row, View.EXECUTED)
+        ordered = self._known(row, View.ORDERED)
         thread = cta // axis.ranks * self._clocks.members + member
         sightings = self._flags.sightings_at(offset + self._wave.spaces.shared.base) if use.writes else None
         if sightings:
             stamp = self._agents.threads(np.array([thread]), use.role) + (time << history.time_shift)
             if sightings.were_seen(stamp, lambda reads: ordered[reads & AGENT_MASK] >= reads >> history.time_shift)[0]:
                 return
-        demotion, of_its_warp = None, slice(member & ~31, member + 32 & ~31)
-        if _is_commit(use):
-            if self._known(row, View.EXECUTED, Role.TENSOR)[member] >= time:
-                demotion = Demotion.LATE_ARRIVAL
-            elif executed[member] >= time:
-                demotion = Demotion.COMMIT_UNAWAITED
-        elif ordered[of_its_warp].max() >= time:
-            demotion = Demotion.LOCKSTEP
-        elif use.is_on_mbarrier and executed.reshape(-1, axis.pitch)[member // axis.pitch].max() >= time:
-            demotion = Demotion.LATE_ARRIVAL
-        elif not use.writes and executed[of_its_warp].max() >= time:
-            demotion = Demotion.WEAK_HAND_BACK
+        demotion = self._excuse_for(use, row, member, time)
         self._report(use.place, thread, cta, f"may have exited by then. {_WAIT_FOR_THE_CLUSTER}", demotion)
+
+    def _excuse_for(self, use: Use, row: Array, member: int, time: int) -> Demotion | None:
+        """Why such an access is only a note, given the row that the CTA knew when it ended."""
+        ordered, executed = self._known(row, View.ORDERED), self._known(row, View.EXECUTED)
+        if use.is_commit:
+            if self._known(row, View.EXECUTED, Role.TENSOR)[member] >= time:
+                return Demotion.LATE_ARRIVAL
+            return Demotion.COMMIT_UNAWAITED if executed[member] >= time else None
+        pitch, of_its_warp = self._wave.axis.pitch, slice(member & ~31, member + 32 & ~31)
+        if ordered[of_its_warp].max() >= time:
+            return Demotion.LOCKSTEP
+        if use.is_on_mbarrier and executed.reshape(-1, pitch)[member // pitch].max() >= time:
+            return Demotion.LATE_ARRIVAL
+        if not use.writes and executed[of_its_warp].max() >= time:
+            return Demotion.WEAK_HAND_BACK
+        return None
 
     def _known(self, rows: Array, view: View, role: Role = Role.THREAD) -> Array:
         """How far each row knows every thread of its cluster, or one queue of each."""
@@ -147,8 +152,3 @@ class Lifetimes:
             wave.setup.findings.note("cta-lifetime", lambda: demotion.added_to(message), place)
         else:
             wave.setup.findings.report("cta-lifetime", message, place)
-
-
-def _is_commit(use: Use) -> bool:
-    """tcgen05.commit's arrival on an mbarrier."""
-    return use.is_on_mbarrier and use.role is Role.TENSOR

@@ -116,7 +116,7 @@ class Trial:
             excuses.append(
                 (Demotion.WEAK_HAND_BACK, lambda each: self._was_executed_before(each) & self._was_at_home(each))
             )
-        if earlier.role is Role.TENSOR and earlier.is_on_mbarrier and later.step.opcode.startswith("mbarrier.inval"):
+        if earlier.is_commit and later.step.opcode.startswith("mbarrier.inval"):
             excuses.append((Demotion.COMMIT_UNAWAITED, self._was_committed_before))
         if not self.shadow.is_local and earlier.writes and not later.writes and self._only_counts():
             excuses.append((Demotion.LAST_CTA, self._was_released_to_own_cta))

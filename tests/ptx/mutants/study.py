@@ -30,13 +30,13 @@ class Study:
                 fate = ERROR
             if fate is None and mutant.line not in self._trace.lines_run:
                 fate = NOT_RUN
-            if fate is None and self._passes_strict_checks and not _passes_strict_checks(changed):
+            if fate is None and self._original_passes_strict_checks and not _passes_strict_checks(changed):
                 fate = STRICT
             news = set() if fate else twin_findings(trace_of(changed)) - self._twin_findings
             yield mutant, fate or (MISSED if news else REDUNDANT), news
 
     @cached_property
-    def _passes_strict_checks(self):
+    def _original_passes_strict_checks(self):
         return _passes_strict_checks(self.job)
 
     @cached_property
