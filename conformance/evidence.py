@@ -177,8 +177,9 @@ def _others() -> Iterator[Claim]:
         Entry(Level.PEER, "Bochs"): ["movement/amx"],
         Entry(Level.DOCUMENTED, _MACHINE_CODE): ["kernels/contraction", "lanewise/sfu", "lanewise/video"],
         Entry(Level.DOCUMENTED, _MANUAL): [
-            *(f"lanewise/{name}" for name in ("arithmetic", "integer", "tricks")),
-            *(f"movement/{name}" for name in ("cluster", "movmatrix", "multicast", "shfl", "tma")),
+            *(f"lanewise/{name}" for name in ("arithmetic", "compare", "integer", "tricks")),
+            *(f"movement/{name}" for name in ("cluster", "collectives", "movmatrix", "multicast", "shfl", "tma")),
+            *(f"atomics/{name}" for name in ("global", "shared", "bulk")),
             "kernels/compiled",
         ],
         Entry(Level.DOCUMENTED, "Intel's manual"): [f"x86/{x.partition('.')[0]}" for x in x86_program.INSTRUCTIONS],

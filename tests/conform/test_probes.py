@@ -86,6 +86,11 @@ HOLDS = {
     r"stmatrix": r"STSM",
     r"movmatrix": r"MOVM",
     r"shfl": r"SHFL",
+    r"collectives": r"VOTE.*MATCH.*REDUX",
+    r"atomics-bulk": r"UBLKRED",
+    r"atomics-.*-shared": r"ATOMS",
+    r"atomics-atom": r"ATOMG",
+    r"atomics-red": r"REDG",
     r"multicast": r"UTMALDG\S*MULTICAST",
     r"tma-load-im2col": r"UTMALDG\S*IM2COL",
     r"tma-store-reduce": r"UTMAREDG",
@@ -108,7 +113,7 @@ HOLDS = {
     r"arithmetic-f64-nans": r"DFMA",
     r"arithmetic-oob": r"OOB",
 }
-BY_THE_STORES = r"cvt|arithmetic|video|integer|trick|carry"
+BY_THE_STORES = r"cvt|arithmetic|video|integer|compare|trick|carry"
 
 
 @pytest.mark.long

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from hwsim.conform.probes import (
     amx,
+    atomics,
     clusters,
     compiled,
     descriptors,
     lanewise,
     movement,
     multiplies,
+    opcodes,
     questions,
     tensor_memory,
     tma,
@@ -33,7 +35,8 @@ def all_probes(arch: str, kernels: Path = compiled.FOLDER) -> list[Probe]:
     if arch == "x86":
         return list(x86.probes())
     chip = chip_of(arch)
-    found = [*multiplies.probes(chip), *movement.probes(chip), *lanewise.probes(chip), *compiled.probes(chip, kernels)]
+    found = [probe for kind in (multiplies, movement, atomics, opcodes, lanewise) for probe in kind.probes(chip)]
+    found += compiled.probes(chip, kernels)
     if chip.number in (100, 103):
         found += [*tensor_memory.probes(chip), *questions.blackwell_probes(chip)]
     if chip.number in (90, 100, 103):

@@ -1,87 +1,47 @@
-"""Conversions, tricks, arithmetic and the special functions. Inputs are loaded, so nothing is folded."""
+"""Lane-wise opcodes on chosen operands: corner cases, contraction, tricks and the special functions."""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from hwsim.conform.probes.operands import hard_lanes
-from hwsim.conform.probes.writing import Built, Probe, Writer, seed_of, vector
+from hwsim.conform.probes.opcodes import LANES, running_each, runs_on
+from hwsim.conform.probes.writing import Built, Probe, Writer, seed_of
 from hwsim.evidence import is_assumed
 from hwsim.isa.chips import Chip
 from hwsim.numerics import tricks
 from hwsim.numerics.arrays import Array
-from hwsim.numerics.formats import F32, FORMATS, FloatFormat, float_format_of
+from hwsim.numerics.formats import F32, FORMATS, float_format_of
 from hwsim.numerics.lanewise import alu
-from hwsim.numerics.lanewise.selectors import is_video
-from hwsim.numerics.lanewise.table import dtype_of, element_of, mnemonics, opcodes, operation_of
-from hwsim.numerics.packing import pack_codes, slot_bits
+from hwsim.numerics.lanewise.table import element_of, operation_of
 from hwsim.numerics.tricks.program import Program
 from hwsim.testing.operands import hard_codes
 
-_LANES = 512
 _ONE = 0x3F800000
 # One period of each function's table: its first input and length.
 _PERIODS = {"ex2": (_ONE, 23), "rcp": (_ONE, 23), "rsqrt": (_ONE, 24), "sqrt": (_ONE, 24), "lg2": (_ONE, 23)}
 _PERIODS |= {"sin": (_ONE, 23), "cos": (_ONE, 23)}
 _TANH_START, _TANH_BINADES = 0x38000000, 20  # 2^-15 to 32
-_ARITHMETIC = ("add", "sub", "mul", "fma", "neg", "abs", "min", "max", "div")
-# Forms that take more than PTX 8.7. Of the x4 arithmetic, those with e4m3x4 as their result and last type will do.
-_NEWER = r"e\dm\dx2\.bf16x2|e[23]m\dx2\.f16x2|bf16x2\.e\dm|s2f6|^(?!cvt).*x4|^m..(?!.*xorsign).*\.abs"
-_NEVER = r"rz\..*\.e\dm\dx2|[us]8x4|^(add|sub|mul|fma)\..*x4(?<!e4m3x4)$|^(?!cvt).*e5m2x4\.\w+x4\.e4m3x4$"
-# The first that an opcode matches names its probe and its behaviour.
-_GROUPS = (
-    (r"^cvt.*\.r[nz].*tf32", "cvt-nans", "cvt/tf32-nan"),
-    (r"^cvt.*(bf16\.f64|f64\.bf16)", "cvt-nans", "cvt/open-nans"),
-    (r"^cvt\.rs", "cvt-rs", "cvt/stochastic"),
-    (r"^cvt", "cvt", "cvt"),
-    (r"x4", "arithmetic-x4", "fp8x4"),
-    (r"\.oob", "arithmetic-oob", "oob-nan"),
-    (r"approx", "sfu", "sfu"),
-    (r"^bf[ei]", "integer-fields", "bit-fields"),
-    (r"^(div|rem)\.[us]", "integer-division", "division-by-zero"),
-    (r"^v", "video", "video"),
-    (r"", "arithmetic", "arithmetic"),
-)
-_OUT_OF_BOUNDS_NAN = 0x7FF7
 
 
 def probes(chip: Chip) -> Iterator[Probe]:
-    groups = defaultdict(list)
-    for opcode in (x for x in _probed_opcodes() if _runs_on(x, chip)):
-        name, behaviour = next(group[1:] for group in _GROUPS if re.search(group[0], opcode))
-        name += f"-{operation_of(opcode).form.types[-1]}{'-newer' if re.search(_NEWER, opcode) else ''}"
-        groups[name, f"lanewise/{behaviour}"].append(opcode)
-    for (name, behaviour), forms in groups.items():
-        yield Probe(name, partial(_on_hard_inputs, chip, name, forms, behaviour), is_assumed(behaviour))
     yield Probe("carry-after-subtraction", partial(_carry, chip))
     yield Probe("integer-fns", partial(_nth_set_bit, chip))
     yield Probe("arithmetic-f64-nans", partial(_f64_nans, chip))
     for type in ("f32", "f16"):
         is_open = is_assumed("lanewise/ftz-rounding-up")
         yield Probe(f"arithmetic-ftz-least-normal-{type}", partial(_near_least_normal, chip, type), is_open)
+    yield Probe("video-selectors", partial(_video_selectors, chip, _SELECTING))
+    yield Probe("video-merge-upper-half", partial(_video_selectors, chip, _MERGING_UPPER_HALF))
     for name in _CONTRACTIONS:
         yield Probe(f"contraction-{name}", partial(_contracting, chip, name))
     for trick in tricks.CATALOGUE.values():
-        if all(_runs_on(line.split()[2], chip) for line in str(trick.program).splitlines()):
+        if all(runs_on(line.split()[2], chip) for line in str(trick.program).splitlines()):
             yield Probe(f"trick-{trick.name}", partial(_trick, chip, trick))
     yield from _special_functions(chip)
-
-
-def _probed_opcodes() -> Iterator[str]:
-    yield from opcodes("cvt")
-    for opcode in (x for name in _ARITHMETIC for x in opcodes(name)):
-        form = operation_of(opcode).form
-        if isinstance(form.format, FloatFormat) and (len(form.types) == 1 or "x4" in opcode):
-            yield opcode
-    yield from (f"{name}.approx{ftz}.f32" for name in _PERIODS for ftz in ("", ".ftz"))
-    yield from ("rsqrt.approx.f64", *opcodes("bfe"), *opcodes("bfi"), *opcodes("rem"))
-    yield from (x for x in opcodes("div") if x[4] in "us")
-    yield from [x for name in mnemonics() if is_video(name) for x in opcodes(name)][::7]
 
 
 def _special_functions(chip: Chip) -> Iterator[Probe]:
@@ -104,66 +64,60 @@ def _special_functions(chip: Chip) -> Iterator[Probe]:
     yield sweep("tanh-checksums", "tanh.approx.f32", 0, 1, 1 << 17, 1 << 15, behaviour="tanh.approx")
 
 
-def _runs_on(opcode: str, chip: Chip) -> bool:
-    """Before sm_90, only forms that every chip has."""
-    if re.search(_NEVER, opcode):
-        return False
-    if re.search(rf"{_NEWER}|\.rs\.|e[23]m[123]|ue8m0|f32x2|r[nz]\..*satfinite\.tf32", opcode):
-        return chip.number in (100, 103)
-    return chip.number >= 90 or not re.search(
-        r"bf16|tf32|e\dm\d|relu|satfinite|oob|NaN|xorsign|pack|^m..\..*f16|f16x2\.f32", opcode
-    )
-
-
-def _on_hard_inputs(chip: Chip, name: str, forms: list[str], behaviour: str) -> Built:
-    """An input is named by its place and width, as in b32. One that is not of the opcode's type has random bits."""
-    rng, (format, count) = np.random.default_rng(seed_of(name)), element_of(operation_of(forms[0]).form.types[-1])
-
-    def draw(bits: int) -> Array:
-        if bits != slot_bits(format) * count or not isinstance(format, FloatFormat):
-            words = rng.integers(0, 1 << bits, _LANES, np.uint64)
-            return np.asarray(words >> rng.integers(0, bits + 1, _LANES, np.uint64) * (words & 1), dtype_of(bits))
-        codes = hard_lanes(rng, format, _LANES * count)
-        if "oob" in name:
-            codes[rng.random(len(codes)) < 0.1] = _OUT_OF_BOUNDS_NAN
-        return pack_codes(codes.reshape(_LANES, count), slot_bits(format), dtype_of(bits))[:, 0]
-
-    sources = [[f"{x}{bits}" for x, bits in zip("abcef", operation_of(form).operands, strict=False)] for form in forms]
-    inputs = {key: draw(int(key[1:])) for key in sorted({key for keys in sources for key in keys})}
-    lines = [f"d{i} = {form} {', '.join(keys)}" for i, (form, keys) in enumerate(zip(forms, sources, strict=True))]
-    return _running(chip, Program("\n".join(lines)), inputs, [f"d{i}" for i in range(len(forms))], behaviour)
-
-
-def _each(chip: Chip, forms: list[str], inputs: dict[str, Array], behaviour: str) -> Built:
-    """Every opcode on the first of the same inputs."""
-    lines = [f"d{i} = {x} {', '.join([*inputs][: len(operation_of(x).operands)])}" for i, x in enumerate(forms)]
-    return _running(chip, Program("\n".join(lines)), inputs, [f"d{i}" for i in range(len(forms))], behaviour)
-
-
 def _f64_nans(chip: Chip) -> Built:
     """Every triple of eight values: quiet and signalling NaNs of both signs, 0, 1 and the infinities."""
     high = np.array([0x7FF8, 0xFFF9, 0x7FF1, 0xFFF2, 0, 0x3FF0, 0x7FF0, 0xFFF0], np.uint64) << 48
     triples = (high | np.array([1, 2, 3, 4, 0, 0, 0, 0], np.uint64))[np.indices((8, 8, 8)).reshape(3, -1)]
     forms = [f"{name}.rn.f64" for name in ("add", "sub", "mul", "fma", "div", "rcp", "sqrt")]
     forms += ["min.f64", "max.f64", "neg.f64", "abs.f64", "cvt.rni.f64.f64", "cvt.rn.f32.f64", "cvt.rn.f16.f64"]
-    return _each(chip, forms, dict(zip("abc", triples, strict=True)), "lanewise/f64-nans")
+    return running_each(chip, forms, dict(zip(("a64", "b64", "c64"), triples, strict=True)), "lanewise/f64-nans")
 
 
 def _near_least_normal(chip: Chip, type: str) -> Built:
     """Products (1 + i ulp) (1 - j ulp / 2) times the least normal number, which fall on and just below it."""
-    format, (i, j) = float_format_of(type), np.divmod(np.arange(_LANES), 32)
+    format, (i, j) = float_format_of(type), np.divmod(np.arange(LANES), 32)
     a, b = format.least_normal_code + i + format.sign_bit * (i % 2), format.one_code - j
-    inputs = {name: np.asarray(x, format.code_dtype) for name, x in zip("abc", (a, b, 0 * a), strict=True)}
+    inputs = {
+        f"{name}{format.bits}": np.asarray(x, format.code_dtype) for name, x in zip("abc", (a, b, 0 * a), strict=True)
+    }
     roundings = ("rn", "rm", "rp") if type == "f32" else ("rn",)
     forms = [f"{name}.{rounding}.ftz.{type}" for name in ("mul", "fma") for rounding in roundings]
-    return _each(chip, forms, inputs, "lanewise/ftz-rounding-up")
+    return running_each(chip, forms, inputs, "lanewise/ftz-rounding-up")
 
 
 def _nth_set_bit(chip: Chip) -> Built:
     rng = np.random.default_rng(seed_of("fns"))
-    ranges = {"mask": (0, 2**32), "base": (0, 32), "offset": (-9, 10)}
-    inputs = {name: rng.integers(*limits, _LANES).astype(np.uint32) for name, limits in ranges.items()}
-    return _each(chip, ["fns.b32"], inputs, "lanewise/integer")
+    ranges = {"a32": (0, 2**32), "b32": (0, 32), "c32": (-9, 10)}  # the mask, the base and the offset
+    inputs = {name: rng.integers(*limits, LANES).astype(np.uint32) for name, limits in ranges.items()}
+    return running_each(chip, ["fns.b32"], inputs, "lanewise/integer")
+
+
+_SELECTING = (
+    "vadd.s32.s32.u32.sat {d}.b2, {a}.h1, {b}.b3, {c}",
+    "vsub.u32.s32.s32.sat {d}.h0, {a}.b1, {b}.h0, {c}",
+    "vabsdiff.s32.u32.s32.add {d}, {a}.b0, {b}.h1, {c}",
+    "vmin.s32.s32.s32.max {d}, {a}.h1, {b}.b2, {c}",
+    "vshl.u32.s32.u32.sat.clamp {d}.b1, {a}.b3, {b}.b0, {c}",
+    "vshr.s32.s32.u32.wrap.add {d}, {a}.h1, {b}.b1, {c}",
+    "vset.s32.u32.lt {d}.b3, {a}.b2, {b}.b1, {c}",
+    "vmad.s32.s32.u32.sat.shr7 {d}, -{a}.h1, {b}.b0, {c}",
+    "vmad.u32.u32.u32.shr15 {d}, {a}.h0, {b}.h1, -{c}",
+    "vadd2.s32.s32.u32.sat {d}.h1, {a}.h02, {b}.h31, {c}",
+    "vavrg2.u32.s32.s32.add {d}.h0, {a}.h23, {b}.h00, {c}",
+    "vabsdiff4.u32.u32.s32.add {d}.b310, {a}.b7150, {b}.b2246, {c}",
+    "vset4.s32.s32.ge {d}.b21, {a}.b0123, {b}.b4567, {c}",
+)
+_MERGING_UPPER_HALF = ("vadd.u32.u32.u32 {d}.h1, {a}, {b}, {c}", "vmax.s32.s32.s32.sat {d}.h1, {a}, {b}.h0, {c}")
+
+
+def _video_selectors(chip: Chip, lines: tuple[str, ...]) -> Built:
+    operands = np.random.default_rng(seed_of("video")).integers(0, 2**32, (LANES, 3), np.uint32)
+    writer = Writer(chip.target, {"operands": operands, "d": np.zeros((LANES, len(lines)), np.uint32)})
+    a, b, c = writer.load("operands")
+    results = [writer.new() for _ in lines]
+    writer.add(*(line.format(d=d, a=a, b=b, c=c) for line, d in zip(lines, results, strict=True)))
+    writer.store("d", results)
+    return Built(writer.job(["d"], 1, LANES, behaviours=["lanewise/video"]))
 
 
 _CONTRACTIONS = {
@@ -183,7 +137,7 @@ _CONTRACTIONS = {
 def _contracting(chip: Chip, name: str) -> Built:
     """Which of these the driver's compiler fuses. `alu` rounds each opcode by itself, so it has no answer."""
     text, format = _CONTRACTIONS[name], FORMATS.get(name, F32)
-    values = np.random.default_rng(seed_of(name)).standard_normal((3, _LANES)).astype(format.dtype)
+    values = np.random.default_rng(seed_of(name)).standard_normal((3, LANES)).astype(format.dtype)
     inputs = dict(zip("abc", values.view(format.code_dtype), strict=True))
     program, outputs = Program(text.replace("; ", "\n")), re.findall(r"\b(d2?) =", text)
     return Built(_running(chip, program, inputs, outputs, "kernels/contraction").job)
@@ -192,7 +146,7 @@ def _contracting(chip: Chip, name: str) -> Built:
 def _trick(chip: Chip, trick: tricks.Trick) -> Built:
     rng = np.random.default_rng(seed_of(trick.name))
     format = trick.source if trick.source.bits == 32 else FORMATS["u32"]
-    inputs = {name: hard_codes(rng, format, _LANES, 1)[:, 0] for name in trick.inputs}
+    inputs = {name: hard_codes(rng, format, LANES, 1)[:, 0] for name in trick.inputs}
     return _running(chip, trick.program, inputs, list(trick.outputs), "lanewise/tricks")
 
 
@@ -205,7 +159,7 @@ def _carry(chip: Chip) -> Built:
 
 
 def _running(chip: Chip, program: Program, inputs: dict[str, Array], outputs: list[str], behaviour: str) -> Built:
-    writer = Writer(chip.target, {**inputs, "results": np.zeros((len(outputs), _LANES), np.uint64)})
+    writer = Writer(chip.target, {**inputs, "results": np.zeros((len(outputs), LANES), np.uint64)})
     registers, at = {name: writer.load(name, count=1)[0] for name in inputs}, writer.address("results", "%id", 8)
     spelt = {}
     for line in str(program).splitlines():
@@ -216,20 +170,16 @@ def _running(chip: Chip, program: Program, inputs: dict[str, Array], outputs: li
             registers.get(source) or (source if width == 8 else writer.compute(f"mov.b{width}", source, bits=width))
             for source, width in zip(sources, operation_of(opcode).operands, strict=True)
         ]
-        if opcode.endswith("x4.f32"):
-            held[:4] = [vector(held[:4])]
-        if re.search(_NEWER, opcode):
-            writer.version = "9.4"
         registers[name] = writer.compute(opcode, *held, bits=bits)
         if name in outputs:
-            writer.add(f"st.global.b{bits} [{at}+{8 * _LANES * outputs.index(name)}], {registers[name]}")
+            writer.add(f"st.global.b{bits} [{at}+{8 * LANES * outputs.index(name)}], {registers[name]}")
 
     def expected() -> dict[str, Array]:
         results = program.run(inputs)
         return {"results": np.array([results[name] for name in outputs], np.uint64)}
 
     about = {"family": "lanewise", "results": [spelt[name] for name in outputs], "behaviours": [behaviour]}
-    return Built(writer.job(["results"], 1, _LANES, 0, **about), expected)
+    return Built(writer.job(["results"], 1, LANES, 0, **about), expected)
 
 
 def _sweep(chip: Chip, opcode: str, start: int, step: int, threads: int, each: int, *, behaviour: str) -> Built:

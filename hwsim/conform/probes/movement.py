@@ -1,4 +1,4 @@
-"""ldmatrix, stmatrix, movmatrix and shuffles."""
+"""ldmatrix, stmatrix, movmatrix, shuffles and the other instructions in which lanes meet."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ def probes(chip: Chip) -> Iterator[Probe]:
         yield Probe("movmatrix", partial(_transpose, chip))
     for mode in ("up", "down", "bfly", "idx"):
         yield Probe(f"shfl.{mode}", partial(_shuffle, chip, mode))
+    yield Probe("collectives", partial(_collectives, chip))
 
 
 def _matrices(chip: Chip, name: str, count: int, trans: bool) -> Built:
@@ -71,3 +72,30 @@ def _shuffle(chip: Chip, mode: str) -> Built:
         return {"d": np.array([np.stack(pair, axis=1) for pair in results], np.uint32)}
 
     return Built(writer.job(["d"], 1, 512, behaviours=["movement/shfl"]), expected)
+
+
+def _collectives(chip: Chip) -> Built:
+    """Four warps stay whole, and the others split into two random teams. The values repeat so that lanes match."""
+    rng = np.random.default_rng(seed_of("collectives"))
+    team = rng.integers(0, 2**32, (16, 1), np.uint32)
+    team[:4] = 2**32 - 1
+    members = np.where(team >> np.arange(32, dtype=np.uint32) & 1, team, ~team)
+    kinds = np.arange(16)[:, None] % 4 + 1
+    values = rng.integers(0, 2**32, 4, np.uint32)[rng.integers(0, kinds, (16, 32))]
+    lines = [f"vote.sync.{mode}.pred {{p}}, {{odd}}" for mode in ("all", "any", "uni")]
+    lines += ["vote.sync.ballot.b32 {d}, !{odd}", "match.any.sync.b32 {d}, {a}", "match.all.sync.b32 {d}|{p}, {a}"]
+    if chip.number >= 80:
+        lines += [f"redux.sync.{mode}.{type} {{d}}, {{a}}" for mode in ("add", "min", "max") for type in ("u32", "s32")]
+        lines += [f"redux.sync.{mode}.b32 {{d}}, {{a}}" for mode in ("and", "or", "xor")]
+    if chip.number >= 90:
+        lines.append("elect.sync {d}|{p}")
+    arrays = {"given": np.stack([members, values], axis=2), "d": np.zeros((512, 2 * len(lines)), np.uint32)}
+    writer, results = Writer(chip.target, arrays), []
+    mask, a = writer.load("given")
+    odd = writer.compute("setp.ne.u32", writer.compute("and.b32", a, 1), 0, bits=1)
+    for line in lines:
+        d, p = writer.compute("mov.u32", 0), writer.compute("setp.ne.u32", a, a, bits=1)
+        writer.add(f"{line.format(d=d, p=p, a=a, odd=odd)}, {mask}")
+        results += [d, writer.compute("selp.u32", 1, 0, p)]
+    writer.store("d", results)
+    return Built(writer.job(["d"], 1, 512, behaviours=["movement/collectives"]))

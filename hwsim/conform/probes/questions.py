@@ -40,6 +40,7 @@ def probes() -> Iterator[Probe]:
         ),
         "wgmma-no-proxy-fence": ("What happens without the proxy fence?", partial(without, "fence.proxy")),
         "mbarrier-encoding": ("What are an mbarrier's 64 bits after each operation?", _mbarrier_bits),
+        "mbarrier-stale-token": ("Is a token's phase complete 1 to 4 phases later?", _stale_token),
         **{
             f"banks-{opcode}": ("When do bank phases merge? Cycles by pattern.", partial(_timed, opcode))
             for opcode in _TIMED
@@ -139,6 +140,18 @@ def _mbarrier_bits(arrivals: int = 2) -> Job:
         writer.add(f"mbarrier.{name}.shared::cta.b64 {operands}")
         states.append(writer.compute("ld.volatile.shared.b64", "[%smem]", bits=64))
     writer.store("d", states)
+    return writer.job(["d"], 1, 1, 8)
+
+
+def _stale_token() -> Job:
+    writer, answers = Writer("sm_90a", {"d": np.zeros(4, np.uint32)}), []
+    writer.add("mbarrier.init.shared::cta.b64 [%smem], 1")
+    token = writer.compute("mbarrier.arrive.shared::cta.b64", "[%smem]", bits=64)
+    for _ in range(4):
+        is_complete = writer.compute("mbarrier.test_wait.shared::cta.b64", "[%smem]", token, bits=1)
+        answers.append(writer.compute("selp.u32", 1, 0, is_complete))
+        writer.add("mbarrier.arrive.shared::cta.b64 _, [%smem]")
+    writer.store("d", answers)
     return writer.job(["d"], 1, 1, 8)
 
 
