@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -54,6 +56,7 @@ def application(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    atexit.register(gc.freeze)  # or a short command spends a tenth of its time on a last search for cycles
     with warnings.catch_warnings():
         warnings.simplefilter("default", hwsim.HwsimWarning)
         warnings.showwarning = lambda message, *_: complain("warning", message)

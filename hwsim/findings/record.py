@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -58,7 +59,7 @@ class Place(NamedTuple):
     def of_call(cls, what: str) -> Place:
         """At the innermost caller outside hwsim."""
         frame, _ = outside_caller()
-        return cls(what, 0, (Frame(frame.f_code.co_filename, frame.f_lineno),))
+        return _place_in_python(what, frame.f_code.co_filename, frame.f_lineno)
 
     @property
     def users_frame(self) -> Frame | None:
@@ -71,6 +72,11 @@ class Place(NamedTuple):
         if not self.line:
             return f"{self.instruction} at {sources}" if sources else self.instruction
         return f"{self.instruction} on line {self.line}" + (f" from {sources}" if sources else "")
+
+
+@lru_cache(maxsize=1024)  # every operation on a fragment asks three times
+def _place_in_python(what: str, file: str, line: int) -> Place:
+    return Place(what, 0, (Frame(file, line),))
 
 
 class Access(NamedTuple):

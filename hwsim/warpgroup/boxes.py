@@ -48,6 +48,13 @@ class Pieces(NamedTuple):
     inside: Array
     """As [copy, piece]."""
 
+    @property
+    def counts(self) -> Array:
+        """How many of each copy's pieces are inside."""
+        if self.offsets.size == self.inside.size:
+            return np.full(len(self.inside), self.inside.shape[1])
+        return np.asarray(np.count_nonzero(self.inside, axis=1))
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -157,8 +164,11 @@ class Tiling:
         along = (first_bytes + along)[:, None]
         row_offsets, rows_inside = self._rows(corners[:, :-1], pixel_offsets)
         offsets = (row_offsets[..., None] + along).reshape(len(corners), -1)
-        inside = (rows_inside[..., None] & (along >= 0) & (along < row_bytes)).reshape(offsets.shape)
-        return Pieces(offsets.ravel() if inside.all() else offsets[inside], width, inside)
+        columns_inside = (along >= 0) & (along < row_bytes)
+        if rows_inside.all() and columns_inside.all():
+            return Pieces(offsets.ravel(), width, np.broadcast_to(True, offsets.shape))
+        inside = (rows_inside[..., None] & columns_inside).reshape(offsets.shape)
+        return Pieces(offsets[inside], width, inside)
 
     def loaded(self, pieces: Pieces, data: Array) -> Array:
         """The boxes as [chunk, byte], from the `data` of their pieces. What lies outside is filled."""

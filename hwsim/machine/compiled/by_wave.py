@@ -176,7 +176,8 @@ class _Watch(NoOpenResults):
     def _sign_size_of(self, at: Located) -> None:
         """A tensor map's contents say how much shared memory its copy takes, and no operand does."""
         signatures, ctas = self.core.signatures, at.threads.ctas
-        pieces = np.bincount(at.ids // self._wave.axis.pitch)[ctas].astype(np.uint64)
+        first, end = at.ids.searchsorted(self._wave.axis.pitch * np.stack([ctas, ctas + 1]))  # the ids are in order
+        pieces = (end - first).astype(np.uint64)
         signatures[ctas] = (signatures[ctas] ^ pieces) * MULTIPLIER
 
     def _view_of(self, at: Located, manner: Manner) -> View:

@@ -153,7 +153,7 @@ def _load_boxes(wave: Wave, landing: units.Landing, box: units.Box, threads: Thr
         pieces = tiling.pieces(
             corners[to.senders], stores=False, pixel_offsets=None if taps is None else taps[to.senders]
         )
-        counts, places, data = np.count_nonzero(pieces.inside, axis=1), [], np.zeros((0, pieces.width), np.uint8)
+        counts, places, data = pieces.counts, [], np.zeros((0, pieces.width), np.uint8)
         if pieces.offsets.size:
             addresses = bases[to.senders].repeat(counts) + pieces.offsets
             places = wave.spaces.locate("global", addresses, pieces.width, some, to.ids.repeat(counts))
@@ -183,7 +183,7 @@ def _store(wave: Wave, store: units.BulkStore, threads: Threads) -> None:
         tensormaps.announce_maps(wave, store.target, some, Queue.BULK_READ, np.arange(some.count))
         source = announce(wave, wave.spaces.shared_at(some.cta, chunks, CHUNK, some, some.ids), _OUT_OF_SHARED)
         if pieces.offsets.size:
-            counts = np.count_nonzero(pieces.inside, axis=1)
+            counts = pieces.counts
             addresses, ids = bases.repeat(counts) + pieces.offsets, some.ids.repeat(counts)
             _put(wave, store, source, partial(tiling.stored, pieces), addresses, ids, tiling.format.name)
 

@@ -116,7 +116,9 @@ def _fetch(
     descriptors = wave.uniform(matrix.descriptor, threads, WARPGROUP)
     samples, which = distinct(descriptors)
     chunks = np.stack([_chunks_of(wave, multiply, name, matrix, bits) for bits in descriptors[samples].tolist()])
-    at = wave.spaces.shared_at(threads.cta[::WARPGROUP], chunks[which], CHUNK, threads, threads.ids[::WARPGROUP])
+    if len(chunks) > 1:
+        chunks = chunks[which]
+    at = wave.spaces.shared_at(threads.cta[::WARPGROUP], chunks, CHUNK, threads, threads.ids[::WARPGROUP])
     wave.observers.accessed(access := Accessed(at, _FETCHING, operand=name))
     return access
 

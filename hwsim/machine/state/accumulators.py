@@ -39,10 +39,19 @@ class Chain:
         if self._factors:
             (a, b), (lefts, rights) = self._factors[0], zip(*self._factors, strict=True)
             if len(lefts) > 1:
-                a = a.with_codes(np.concatenate([each.codes for each in lefts], axis=-1))
-                b = b.with_codes(np.concatenate([each.codes for each in rights], axis=-2))
+                a = a.with_codes(_joined([each.codes for each in lefts], -1))
+                b = b.with_codes(_joined([each.codes for each in rights], -2))
             self._c, self._factors = self._multiply(a, b, self._c), []
         return self._c
+
+
+def _joined(parts: list[Array], axis: int) -> Array:
+    """Along K. Where that lies in one piece in memory, moving it as one element is several times as quick."""
+    turned = [np.swapaxes(part, axis, -1) for part in parts]
+    if not all(part.flags.c_contiguous for part in turned):
+        return np.concatenate(parts, axis)
+    runs = np.concatenate([part.view(f"V{part.shape[-1] * part.itemsize}") for part in turned], -1)
+    return np.swapaxes(runs.view(parts[0].dtype), axis, -1)
 
 
 class Kept(NamedTuple):

@@ -96,7 +96,7 @@ class Spaces:
         return own - own_rank + rank, addresses & OFFSET_MASK
 
     def shared_at(self, ctas: Array, offsets: Array, width: int, threads: Threads, ids: Array) -> Located:
-        """For offsets [entry, piece] that are aligned, with a CTA and a thread for each entry."""
+        """For offsets [entry, piece] that are aligned, with a CTA and a thread for each entry. One row serves all."""
         span = int(offsets.min()), int(offsets.max()) + width
         each = ids.repeat(offsets.shape[1])
         self.check(self.shared, offsets.ravel(), width, 1, each, span)
