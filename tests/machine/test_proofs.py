@@ -72,6 +72,7 @@ def opcodes(code):
         ("mad.lo.u32 z, y, t, t; st.global.u32 [o+8], z;", True),
         ("st.shared.u32 [mine+2048], y;", True),
         ("ld.shared.u32 x, [y];", True),
+        ("setp.lt.u32 p, t, 9; @p mad.lo.u32 y, y, t, t; st.global.u32 [o+8], y;", True),
         ("mad.lo.u32 x, y, t, t;", False),
         ("bar.sync 0; mov.b32 x, y;", False),
     ],

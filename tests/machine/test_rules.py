@@ -71,6 +71,12 @@ def remote_arrive(order="", barrier="[a0+1024]"):
     return f"mbarrier.arrive{order}.shared::cluster.b64 _, {barrier};"
 
 
+def stored_after(arithmetic):
+    """A loaded x goes through this, in which p holds for some lanes, and is stored before its buffer is released."""
+    odd = "and.b32 y, t, 1; setp.eq.u32 p, y, 1;"
+    return kernel(refill(f"{LOAD} {odd} {arithmetic} st.shared.u32 [mine+2048], x; {arrive(EMPTY)}"))
+
+
 def by_one_lane(between, store=STORE):
     return kernel(barriers(1) + BY_WARP.format(f"{store} {between} @q {arrive(FULL)}", f"{wait(FULL)} {LOAD}"))
 
@@ -169,6 +175,8 @@ RULES = {
             "missing-proxy-fence": [
                 kernel(refill(f"{LOAD} add.u32 x, x, 1; {arrive(EMPTY)} st.shared.u32 [mine+2048], x;")),
                 kernel(refill(f"{LOAD} bar.sync 1, 32; {arrive(EMPTY)}")),
+                stored_after("mov.b32 y, 0; @p add.u32 y, x, 1; mov.b32 x, y;"),
+                stored_after("@p mov.b32 x, t;"),
                 kernel(refill(f"{LOAD} st.shared.u32 [mine+2048], t; {arrive(EMPTY)}")),
             ]
         },
@@ -406,3 +414,7 @@ def test_triton_may_load_over_the_scratch_of_a_tensor_map():
     assert {finding.accept.reason for finding in accepted} == {Known.TRITON_REUSE.reason}
     with pytest.raises(hwsim.Hazard, match=r"missing-proxy-fence.*cp_fenceproxy"):
         kernel(body, 32, compiler="gluon")()
+
+
+def test_a_load_is_complete_if_its_value_is_stored_whichever_way_a_guard_goes():
+    assert {note.rule for note in stored_after("@p add.u32 x, x, 1;")().notes} == {"load-complete"}

@@ -77,7 +77,8 @@ class Uses:
             if step is load or (step in derived_at and derived_at[step] <= derived):
                 continue
             derived_at[step] = derived = derived & derived_at.get(step, derived)
-            passes_on = step.guard is None and not derived.isdisjoint(step.reads)
+            # Where its guard fails, a step leaves its results as they were, so those must be derived already.
+            passes_on = not derived.isdisjoint(step.reads) and (step.guard is None or derived.issuperset(step.writes))
             derived = derived | set(step.writes) if passes_on else derived - set(step.writes)
             # With nothing left, the walk goes on only to correct the steps that it has been to.
             frontier += [(each, derived) for each in self._after(step) if derived or each in derived_at]
