@@ -4,45 +4,67 @@ from __future__ import annotations
 
 import re
 import shlex
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from hwsim import tileir
-from hwsim.cli.arrays import is_array_file, read_array
+from hwsim.cli.arrays import checked_destination, is_array_file, read_array, refuse_overwriting, write_arrays
 from hwsim.cli.inputs import integer, text_or_file, values
 from hwsim.cli.output import Arch, Json, group, report
 from hwsim.errors import Fault, InvalidInput
+from hwsim.numerics.arrays import Array
+from hwsim.numerics.formats import FloatFormat
 
 _NUMBER = re.compile(r"[-+]?[\d.]+")
 
-app = group("Halide's vector IR, as s-expressions.", "hwsim ir evaluate '(Ramp (IntImm32 0) (IntImm32 2) 4)'")
+app = group(
+    "Halide's IR, as it prints it or as s-expressions.", "hwsim ir evaluate '(Ramp (IntImm32 0) (IntImm32 2) 4)'"
+)
 
-Source = Annotated[str, typer.Argument(help="A term, a file of terms, or - for standard input.")]
+Source = Annotated[str, typer.Argument(help="A .stmt file, a term, a file of terms, or - for standard input.")]
 Buffers = Annotated[list[str] | None, typer.Option("--buffer", help="NAME=FILE.npy or NAME=1,2,3. May be repeated.")]
-Variables = Annotated[list[str] | None, typer.Option("--var", help="NAME=INTEGER. May be repeated.")]
+Variables = Annotated[
+    list[str] | None, typer.Option("--var", help="NAME=NUMBER, such as n=4 or out.extent.0=64. May be repeated.")
+]
+Types = Annotated[
+    list[str] | None, typer.Option("--dtype", help="NAME=TYPE, for a buffer whose type the text leaves open.")
+]
+Out = Annotated[
+    Path | None, typer.Option("--out", "-o", help="Save the results as .npy or .npz.", callback=checked_destination)
+]
 
 
 @app.command()
 def evaluate(
-    source: Source, buffers: Buffers = None, variables: Variables = None, arch: Arch = "sm_90", as_json: Json = False
+    source: Source,
+    buffers: Buffers = None,
+    variables: Variables = None,
+    dtypes: Types = None,
+    out: Out = None,
+    arch: Arch = "sm_90",
+    as_json: Json = False,
 ) -> None:
-    """Run terms, and print their value and the buffers that they change.
+    """Run terms or a pipeline, and print their value and the buffers that they change.
 
     \b
     Example:
       hwsim ir evaluate '(Load (Int 32 2) (V "x") (Ramp (IntImm32 0) (IntImm32 2) 2))' --buffer x=5,6,7
     """
-    program = tileir.parse(text_or_file(source))
-    given, numbers = _given(program, buffers, variables)
-    if missing := set(program.buffers) - set(given):
+    refuse_overwriting(out, [source, *_pairs(buffers).values()])
+    program = tileir.parse(text_or_file(source), _pairs(dtypes))
+    given, outputs = _arrays(program, buffers), program.pipeline.outputs if program.pipeline else ()
+    if missing := set(program.buffers) - {*given, *outputs}:
         name = min(missing)
         raise InvalidInput(f"The terms use the buffer {name}. Pass it with --buffer {shlex.quote(name)}=...")
     try:
-        result = tileir.evaluate(program, given, numbers, arch=arch)
+        result = tileir.evaluate(program, given, _numbers(program, variables), arch=arch)
     except Fault as fault:
         report(as_json, {"fault": str(fault)}, fault, found=True)
-    changed = {name: x for name, x in result.buffers.items() if x.tobytes() != given[name].tobytes()}
+    changed = {name: x for name, x in result.buffers.items() if name in outputs or x.tobytes() != given[name].tobytes()}
+    if out:
+        write_arrays(out, changed if result.value is None else {"value": result.value, **changed})
     lines = [*([] if result.value is None else [f"{result.value}"]), *(f"{name} = {x}" for name, x in changed.items())]
     report(as_json, {"value": result.value, "buffers": changed, "notes": result.notes}, *lines, *result.notes)
 
@@ -53,45 +75,58 @@ def check(
     after: Source,
     buffers: Buffers = None,
     variables: Variables = None,
+    dtypes: Types = None,
     trials: int = 30,
     seed: int = 0,
     arch: Arch = "sm_90",
     as_json: Json = False,
 ) -> None:
-    """Test a rewrite on generated inputs. It exits with 1 if the two differ.
+    """Test a rewrite, or two lowerings of a pipeline, on generated inputs. It exits with 1 if the two differ.
 
     \b
     Example:
       hwsim ir check '(Bop (Add) (Var (Int 32 1) (V "x")) (IntImm32 0))' '(Var (Int 32 1) (V "x"))'
     """
-    first = tileir.parse(text_or_file(before))
-    verdict = tileir.check(
-        first, text_or_file(after), *_given(first, buffers, variables), trials=trials, seed=seed, arch=arch
-    )
-    found = verdict.counterexample
+    types = _pairs(dtypes)
+    first = tileir.parse(text_or_file(before), types)
+    pins = _arrays(first, buffers), _numbers(first, variables)
+    verdict = tileir.check(first, text_or_file(after), *pins, trials=trials, seed=seed, arch=arch, types=types)
     data = {name: getattr(verdict, name) for name in ("equivalent", "trials", "exact", "error", "extra_reads", "notes")}
-    report(
-        as_json,
-        data | {"counterexample": found and vars(found), "summary": str(verdict)},
-        str(verdict),
-        found=not verdict,
-    )
+    for name in ("counterexample", "layout_counterexample"):
+        data[name] = (found := getattr(verdict, name)) and vars(found)
+    report(as_json, data | {"summary": str(verdict)}, str(verdict), found=not verdict)
 
 
-def _given(
-    program: tileir.Program, buffers: list[str] | None, variables: list[str] | None
-) -> tuple[dict[str, Any], dict[str, int]]:
+def _arrays(program: tileir.Program, buffers: list[str] | None) -> dict[str, Array]:
     formats, arrays = program.buffers, {}
-    for name, value in map(_pair, buffers or ()):
-        if name not in formats:
+    for name, value in _pairs(buffers).items():
+        if name not in formats and not (program.pipeline and name in program.pipeline.ranks):
             raise InvalidInput(f"The terms have no buffer {name!r}. They have {list(formats)}.")
-        is_file = is_array_file(value) and not _NUMBER.fullmatch(value)  # a file called 0 must not take a zero's place
-        arrays[name] = read_array(value, name, formats[name].name) if is_file else values(value, formats[name], name)
-    return arrays, {name: integer(value, name) for name, value in map(_pair, variables or ())}
+        format = None if name in program.unsettled else formats.get(name)
+        if is_array_file(value) and not _NUMBER.fullmatch(value):  # a file called 0 must not take a zero's place
+            arrays[name] = read_array(value, name, format.name if format else None, typed=True)
+        elif format is None:
+            raise InvalidInput(f"The text does not say what {name} holds. Pass --dtype {shlex.quote(name)}=TYPE.")
+        else:
+            arrays[name] = values(value, format, name)
+    return arrays
 
 
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise InvalidInput(f"{text!r:.60} has no name. Write it as NAME=VALUE.")
-    return name, value
+def _numbers(program: tileir.Program, variables: list[str] | None) -> dict[str, Any]:
+    """A float is rounded to its type, as it would be in a call from C."""
+    numbers: dict[str, Any] = {}
+    for name, value in _pairs(variables).items():
+        format = program.variables[name].format if name in program.variables else None
+        is_float = isinstance(format, FloatFormat)
+        numbers[name] = values(value, format, name, rounds=True) if format and is_float else integer(value, name)
+    return numbers
+
+
+def _pairs(texts: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InvalidInput(f"{text!r:.60} has no name. Write it as NAME=VALUE.")
+        pairs[name] = value
+    return pairs

@@ -1,14 +1,13 @@
-"""The types of the intrinsics."""
+"""The types of the AMX and WMMA intrinsics, and of the shuffles that feed them."""
 
 from __future__ import annotations
 
 import re
 
-from hwsim.errors import Unsupported
 from hwsim.isa.intel import MNEMONICS
 from hwsim.numerics.formats import BF16, F16, F32, FORMATS, S32, Format
-from hwsim.tileir.nodes import FRESH_BUFFER, HANDLE, Node, Type
-from hwsim.tileir.sexpr import Sexpr
+from hwsim.tileir.ir.nodes import FRESH_BUFFER, HANDLE, Node, Type
+from hwsim.tileir.ir.spans import Span
 
 WMMA = re.compile(
     r"wmma\.(?P<what>load\.[abc]|store\.d|mma)\.sync\.aligned\.(?P<orders>(?:row|col)(?:\.(?:row|col))?)"
@@ -28,14 +27,16 @@ _PARAMETERS = {
 _WMMA_PARAMETERS = {"load": "@buffer offset stride", "store": "@buffer *tile offset stride", "mma": "*A *B *C"}
 
 
-def check_call(form: Sexpr, name: str, type: Type, arguments: list[Node]) -> tuple[Type, Format | None]:
+def is_intrinsic(name: str) -> bool:
+    return name in _PARAMETERS or name.startswith("wmma.")
+
+
+def check_call(form: Span, name: str, type: Type, arguments: list[Node]) -> tuple[Type, Format | None]:
     """The call's true type, and the element type of the buffer that it accesses, if any."""
     if name.startswith("wmma."):
         return _check_wmma(form, name, type, arguments)
     if name not in _PARAMETERS:
-        raise Unsupported(
-            str(form.malformed(f"the call {name[:80]!r} is not modelled. Use wmma.* or {', '.join(_PARAMETERS)}."))
-        )
+        raise form.unsupported(f"the call {name[:80]!r} is not modelled. Use wmma.* or {', '.join(_PARAMETERS)}.")
     _check_arguments(form, name, _PARAMETERS[name], arguments)
     if name == "KWayInterleave":  # HardBoiled labels it BFloat whatever the operand is
         k, x, rows = arguments[0].detail, arguments[1].type, arguments[2].detail
@@ -60,9 +61,11 @@ def check_call(form: Sexpr, name: str, type: Type, arguments: list[Node]) -> tup
     return type, None
 
 
-def is_scalar_parameter(name: str, position: int) -> bool:
-    parameters = _PARAMETERS.get(name) or ("zero" if name.endswith(".ZERO") else _WMMA_PARAMETERS[name.split(".")[1]])
-    return parameters.split()[position][0] not in "@*"
+def parameter_kind(name: str, position: int) -> str:
+    """ "@" for a buffer, "*" for a vector, and else "#"."""
+    action = "zero" if name.endswith(".ZERO") else name.removeprefix("wmma.").partition(".")[0]
+    parameters = (_PARAMETERS.get(name) or _WMMA_PARAMETERS.get(action, "")).split()
+    return parameters[position][0] if position < len(parameters) and parameters[position][0] in "@*" else "#"
 
 
 def stored_format(node: Node) -> Format | None:
@@ -70,7 +73,7 @@ def stored_format(node: Node) -> Format | None:
     if node.op != "Call" or "store" not in node.detail:
         return None
     handle, tile = (node.children[i] for i in ((2, 5) if node.detail == "tile_store" else (0, 1)))
-    return tile.format if handle.op == "Var" and handle.children[0].detail == FRESH_BUFFER else None
+    return tile.format if handle.source.detail == FRESH_BUFFER else None
 
 
 def wmma_shapes(match: re.Match[str]) -> dict[str, tuple[int, int]]:
@@ -78,7 +81,7 @@ def wmma_shapes(match: re.Match[str]) -> dict[str, tuple[int, int]]:
     return {"a": (m, 16), "b": (16, n), "c": (m, n), "d": (m, n)}
 
 
-def _check_wmma(form: Sexpr, name: str, type: Type, arguments: list[Node]) -> tuple[Type, Format | None]:
+def _check_wmma(form: Span, name: str, type: Type, arguments: list[Node]) -> tuple[Type, Format | None]:
     match = WMMA.fullmatch(name)
     if match is None or not _is_real(match):
         raise form.ill_typed(
@@ -119,7 +122,7 @@ def _is_real(match: re.Match[str]) -> bool:
     )
 
 
-def _check_arguments(form: Sexpr, name: str, parameters: str, arguments: list[Node]) -> None:
+def _check_arguments(form: Span, name: str, parameters: str, arguments: list[Node]) -> None:
     names = parameters.split()
     if len(arguments) != len(names):
         raise form.ill_typed(
@@ -136,13 +139,13 @@ def _check_arguments(form: Sexpr, name: str, parameters: str, arguments: list[No
             raise argument.form.ill_typed(f"{parameter.lstrip('@*#')} of {name} is {type}, but must be {wanted}.")
 
 
-def _expect(form: Sexpr, what: str, given: Type, wanted: Type) -> Type:
+def _expect(form: Span, what: str, given: Type, wanted: Type) -> Type:
     if given != wanted:
         raise form.ill_typed(f"{what} is typed {given}, but must be {wanted}.")
     return wanted
 
 
-def _one_of(form: Sexpr, what: str, format: Format | None, *allowed: Format) -> Format:
+def _one_of(form: Span, what: str, format: Format | None, *allowed: Format) -> Format:
     if format is None or format not in allowed:
         raise form.ill_typed(f"{what} has {format or 'no'} elements, but must have one of {list(allowed)}.")
     return format

@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-
-import numpy as np
+from typing import NamedTuple
 
 from hwsim.errors import HwsimError
 from hwsim.numerics.arrays import Array
 
 _SHOWN = 8
+
+
+class FirstStore(NamedTuple):
+    """The earliest store that differs: its `line` in the `side` named, and the variables of the loops around it."""
+
+    side: str
+    line: int
+    loops: dict[str, int]
+    effect: str
+
+    def __str__(self) -> str:
+        counts = "".join(f", {name} = {count}" for name, count in self.loops.items())
+        return f"line {self.line} of {self.side}{counts}: {self.effect}"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -19,18 +31,13 @@ class Counterexample:
     buffers: dict[str, Array]
     variables: dict[str, Array]
     difference: str
+    inputs: str = ""
+    """The inputs, in words."""
+    first_store: FirstStore | None = None
+    """Of two pipelines."""
 
     def __str__(self) -> str:
-        given = [
-            f"{name} = {value.tolist()[0] if value.size == 1 else value.tolist()}"
-            for name, value in self.variables.items()
-        ]
-        for name, array in self.buffers.items():
-            indices = np.flatnonzero(array != 0)
-            given += [f"{name}[{i}] = {array.flat[i]}" for i in indices[:_SHOWN]]
-            given += [f"{len(indices) - _SHOWN} more elements of {name}"] * (len(indices) > _SHOWN)
-        zeros = [f"all {'other ' * bool(given)}elements 0"] * bool(self.buffers)
-        return self.difference + (f", with {', '.join(given + zeros)}" if given + zeros else "")
+        return self.difference + (f", with {self.inputs}" if self.inputs else "")
 
     __repr__ = __str__
 
@@ -47,6 +54,8 @@ class Verdict:
     """For each buffer, indices that only `after` reads, in the first trial that had any."""
     special_counterexample: Counterexample | None = None
     """A difference that needs an infinity or NaN among the inputs."""
+    layout_counterexample: Counterexample | None = None
+    """A difference that needs AMX's B operand to have mins other than 0, or gaps between its groups of 4 bytes."""
     exact: bool = True
     """False if no inputs made every sum exact, so that results were compared within their rounding error."""
     notes: tuple[str, ...] = ()
@@ -63,6 +72,8 @@ class Verdict:
             lines = [f"No difference in {self.trials} trials{'' if self.exact else ', within rounding error'}."]
         else:
             lines = [f"Not equivalent: {self.counterexample or f'after is ill-typed: {self.error}'}".rstrip(".") + "."]
+        if self.counterexample and self.counterexample.first_store:
+            lines.append(f"The first store that differs is at {self.counterexample.first_store}.")
         for name, indices in self.extra_reads.items():
             listed = ", ".join(map(str, indices[:_SHOWN])) + f" and {len(indices) - _SHOWN} more" * (
                 len(indices) > _SHOWN
@@ -70,6 +81,8 @@ class Verdict:
             lines.append(f"Only after reads {name}[{listed}].")
         if self.special_counterexample:
             lines.append(f"With infinities or NaNs they differ: {self.special_counterexample}.")
+        if self.layout_counterexample:
+            lines.append(f"If AMX's B operand has other mins or gaps, they differ: {self.layout_counterexample}.")
         return "\n".join([*lines, *(f"Note: {note}." for note in self.notes)])
 
     __repr__ = __str__

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,12 @@ import numpy as np
 from hwsim.errors import Fault, InvalidInput, check_int, unknown_name
 from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.formats import FORMATS, FloatFormat, Format, IntFormat
-from hwsim.tileir.arithmetic import cast
-from hwsim.tileir.buffers import Buffer, read_values
-from hwsim.tileir.evaluator import read_variables
+from hwsim.tileir.arguments import read_values, read_variables
+from hwsim.tileir.ir.program import Program
+from hwsim.tileir.layouts import Layout
 from hwsim.tileir.limits import MAX_ELEMENTS
-from hwsim.tileir.program import Program
+from hwsim.tileir.running.buffers import Buffer
+from hwsim.tileir.running.lanes import cast
 
 
 class Level(NamedTuple):
@@ -45,6 +46,8 @@ class Inputs:
     fixed: frozenset[str]
     seed: int | None = None
     level: Level = LEVELS[0]
+    layouts: Mapping[str, Layout] = field(default_factory=dict)
+    """Of a pipeline's buffers. `buffers` then has their memory."""
 
     def fresh_buffers(self) -> dict[str, Buffer]:
         """Buffers for one run. Every call gives the same contents."""
@@ -60,7 +63,8 @@ class Inputs:
                     )
                 return self.generate(number, initial.format, size)
 
-            return Buffer(name, initial, None if name in self.fixed else supply)
+            origin = self.layouts[name].origin if self.layouts else 0
+            return Buffer(name, initial, None if name in self.fixed else supply, origin)
 
         return {name: buffer(number, name, initial) for number, (name, initial) in enumerate(self.buffers.items())}
 
@@ -68,13 +72,13 @@ class Inputs:
         """The first codes of a buffer. Asking for more never changes the earlier ones."""
         if self.seed is None:
             return np.zeros(size, format.code_dtype)
-        return _draw(np.random.default_rng([self.seed, number]), self.level, format, size).codes
+        return draw_values(np.random.default_rng([self.seed, number]), self.level, format, size).codes
 
     def made_explicit(self, sizes: Mapping[str, int]) -> Inputs:
         """The same inputs, with these many elements of each buffer written out, and zeros beyond."""
         buffers = self.fresh_buffers()
         for name, buffer in buffers.items():
-            buffer.reach(np.arange(sizes[name])[-1:], "read")
+            buffer.grow(sizes[name])
         return replace(
             self, buffers={name: BitArray(each.codes, each.format) for name, each in buffers.items()}, seed=None
         )
@@ -109,12 +113,13 @@ class Generator:
             for name, pin in used.items()
             if name not in self.extents
         }
+        self.pinned_shapes = {name: np.shape(used[name]) for name in arrays}
         self.pinned_buffers = {name: bits.with_codes(bits.codes.ravel()) for name, bits in arrays.items()}
 
     def draw(self, level: Level, *, plain: bool = False) -> Inputs:
         """With `plain`, free variables are 0, which makes indices easy to read."""
         variables = {
-            name: self._variable(type.format, type.lanes, level, plain)
+            name: self.draw_variable(type.format, type.lanes, level, plain)
             for name, type in self.program.variables.items()
             if type.format
         }
@@ -127,10 +132,10 @@ class Generator:
             inputs.buffers[name] = self.pinned_buffers.get(name, drawn)
         return inputs
 
-    def _variable(self, format: Format, lanes: int, level: Level, plain: bool) -> BitArray:
+    def draw_variable(self, format: Format, lanes: int, level: Level, plain: bool) -> BitArray:
         """Mostly small and not negative, as offsets and strides are; sometimes negative or larger."""
         if level in WIDE_LEVELS and (isinstance(format, FloatFormat) or not self.program.buffers):
-            return _draw(self.rng, level, format, lanes)
+            return draw_values(self.rng, level, format, lanes)
         low, high = ((0, 3), (0, 9), (0, 40), (0, 300), (-9, 9), (-130, 130))[self.rng.integers(6)]
         whole = self.rng.integers(low, high, lanes) * (not plain)
         if format.bits == 1:
@@ -138,7 +143,7 @@ class Generator:
         return cast(BitArray(whole.view(np.uint64), FORMATS["s64"]), format)
 
 
-def _draw(rng: np.random.Generator, level: Level, format: Format, size: int) -> BitArray:
+def draw_values(rng: np.random.Generator, level: Level, format: Format, size: int) -> BitArray:
     value, chance = rng.random((size, 2)).T
     most = level.most or (2 << format.fraction_bits if isinstance(format, FloatFormat) else 1 << min(format.bits, 62))
     low, high = -most, most

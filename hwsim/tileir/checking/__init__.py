@@ -1,0 +1,1 @@
+"""Testing whether two programs agree, by running both on generated inputs."""

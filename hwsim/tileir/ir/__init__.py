@@ -1,0 +1,1 @@
+"""Typed terms, which both kinds of text are read into."""

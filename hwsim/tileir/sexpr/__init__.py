@@ -1,0 +1,1 @@
+"""HardBoiled's s-expressions, alone or in an egglog file."""
