@@ -16,7 +16,8 @@ from hwsim.tileir.ir.program import Program
 from hwsim.tileir.layouts import Layout, layout_of, read_fields, variables_of
 from hwsim.tileir.parsing import Source, named, read_types, typed, untyped
 from hwsim.tileir.running.buffers import Buffer
-from hwsim.tileir.running.run import Run, Settings
+from hwsim.tileir.running.expressions import Settings
+from hwsim.tileir.running.run import Run
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ from hwsim.tileir.ir.spans import IllTyped
 from hwsim.tileir.layouts import variables_of
 from hwsim.tileir.running.buffers import Buffer
 from hwsim.tileir.running.drift import sizes
+from hwsim.tileir.running.expressions import Settings
 from hwsim.tileir.running.lanes import Lanes, numbers
-from hwsim.tileir.running.run import Run, Settings
+from hwsim.tileir.running.run import Run
 
 _SHOWN = 8
 _LARGE_DIFFERENCE, _MANY_ELEMENTS = 0.01, 0.1

@@ -11,13 +11,12 @@ from hwsim.tileir.checking.comparison import Comparison, Outcome
 from hwsim.tileir.checking.inputs import LEVELS, Inputs, Level
 from hwsim.tileir.checking.searching import Search, always_faults
 from hwsim.tileir.checking.setups import PipelineGenerator, Setup, Unpacking
-from hwsim.tileir.checking.shrinking import shrink
 from hwsim.tileir.checking.verdict import Counterexample, Verdict
 from hwsim.tileir.ir.nodes import Node, nodes_under
 
 _LEVELS = (LEVELS[2], LEVELS[0], LEVELS[1], Level(1000, scale=-0.075), LEVELS[3])
 """Real pipelines are seldom exact, so all take turns. The fourth gives f32 images fractions between -1 and 1."""
-_TRIALS_PER_SETUP, _SETUPS_PER_TRIAL, _MOST_LISTED = 2, 4, 6
+_TRIALS_PER_SETUP, _SETUPS_PER_TRIAL, _MOST_LISTED = 3, 4, 6
 
 
 class PipelineSearch(Search):
@@ -103,7 +102,9 @@ class PipelineSearch(Search):
         for unpacking in get_args(Unpacking) if self.generator.landmarks.packed else ():
             setup = self.generator.setup(0, unpacking)
             if outcome := self.comparison.differing(self.generator.filled(setup, LEVELS[2])):
-                return shrink(self.comparison, outcome, self.kept).counterexample()
+                layouts = {name: setup.layouts[name] for name in self.generator.landmarks.packed & setup.layouts.keys()}
+                fields = (each for name, layout in layouts.items() for each in layout.unusual_fields(name).items())
+                return replace(outcome.counterexample(), inputs=", ".join(f"{x} = {value}" for x, value in fields))
         return None
 
     def _caveats(self) -> tuple[str, ...]:

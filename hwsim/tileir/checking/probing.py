@@ -14,10 +14,10 @@ from hwsim.tileir.checking.inputs import LEVELS, Level, draw_values
 from hwsim.tileir.ir.nodes import Node
 from hwsim.tileir.ir.program import Program
 from hwsim.tileir.running.buffers import Buffer
-from hwsim.tileir.running.expressions import Refusal
+from hwsim.tileir.running.expressions import Refusal, Settings
 from hwsim.tileir.running.frames import Frame
 from hwsim.tileir.running.lanes import Lanes, constant
-from hwsim.tileir.running.run import Run, Settings, Steps
+from hwsim.tileir.running.run import Run, Steps
 
 _FAR = 1 << 16
 """A stride that is larger than any row."""
@@ -105,8 +105,9 @@ def _probes(program: Program, level: Level) -> dict[str, Buffer]:
 
 def _probed(program: Program, variables: Mapping[str, BitArray], arch: str) -> dict[str, _Probe]:
     """On large values, unless those overflow."""
+    settings = Settings(arch, skips_products=True)
     try:
-        buffers = Run(program, _probes(program, LEVELS[0]), variables, Settings(arch)).finish().buffers
+        buffers = Run(program, _probes(program, LEVELS[0]), variables, settings).finish().buffers
     except Fault:
-        buffers = Run(program, _probes(program, LEVELS[3]), variables, Settings(arch)).finish().buffers
+        buffers = Run(program, _probes(program, LEVELS[3]), variables, settings).finish().buffers
     return {name: buffer for name, buffer in buffers.items() if isinstance(buffer, _Probe)}

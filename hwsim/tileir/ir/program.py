@@ -63,6 +63,8 @@ class Program:
     given_types: Mapping[str, Format] = field(default_factory=dict)
     dependent_loops: set[Node] = field(default_factory=set)
     """Runs add those whose iterations they could not batch, so that later runs need not try."""
+    plans: dict[Node, Any] = field(default_factory=dict)
+    """Runs add how they evaluate each expression."""
 
     @property
     def texts(self) -> list[str]:

@@ -17,8 +17,21 @@ from hwsim.tileir.printed.runtime import INT, Address, Closure, Descriptor, Stru
 from hwsim.tileir.printed.syntax import OFFLOADED_FIX, Form
 
 _OPERATORS = {
-    **{"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "%": "Mod", "&&": "And", "||": "Or"},
-    **{"==": "EQ", "!=": "NE", "<": "LT", "<=": "LE", ">": "GT", ">=": "GE", "min": "Min", "max": "Max"},
+    "+": "Add",
+    "-": "Sub",
+    "*": "Mul",
+    "/": "Div",
+    "%": "Mod",
+    "&&": "And",
+    "||": "Or",
+    "==": "EQ",
+    "!=": "NE",
+    "<": "LT",
+    "<=": "LE",
+    ">": "GT",
+    ">=": "GE",
+    "min": "Min",
+    "max": "Max",
     **{f"strict_{op.lower()}": op for op in ("Add", "Sub", "Mul", "Div", "Min", "Max", "EQ", "LT", "LE")},
 }
 _HINTS = ("likely", "likely_if_innermost", "promise_clamped", "unsafe_promise_clamped", "strict_float", "memoize_expr")

@@ -40,17 +40,22 @@ class Arithmetic:
         )
 
     def binary(self, op: str, a: Lanes, b: Lanes) -> Lanes:
+        format = a.format
+        if op in _WRAPPING and isinstance(format, IntFormat):
+            codes = _wrapping(op, a, b, format)
+            if a.drift is None and b.drift is None:  # as for nearly every index
+                return Lanes(codes, format)
+            return Lanes.of(a.with_codes(codes), drift.of_product(a, b) if op == "Mul" else drift.of_sum(a, b))
         if op in _COMPARE:
             return Lanes.of(_compared(op, a, b), drift.of_comparison(a, b))
         if op in ("Min", "And", "Max", "Or"):
             return Lanes.of(_extreme(op in ("Min", "And"), a, b), drift.of_extreme(a, b))
         if op == "SaturatingAdd":
-            return drift.applied(lambda *pair: functions.apply("saturating_add", a.format, *pair), a, b)
-        if isinstance(a.format, IntFormat):
-            bits = BitArray(_integer(op, a.to_numpy(), b.to_numpy(), a.format).view(a.codes.dtype), a.format)
-            if op in _WRAPPING:
-                return Lanes.of(bits, drift.of_product(a, b) if op == "Mul" else drift.of_sum(a, b))
-            return Lanes.of(bits, drift.at_corners(partial(_divided, op), bits, a, b))
+            return drift.applied(partial(functions.apply, "saturating_add", format), a, b)
+        if isinstance(format, IntFormat):
+            if op == "Div" and format.bits >= 32 and format.signed:
+                _refuse_overflow(op, a, b, (a.to_numpy() == format.min) & (b.to_numpy() == -1))
+            return drift.applied(partial(_divided, op), a, b)
         return self._on_floats(op, a, b)
 
     def reduce(self, op: str, values: Lanes, lanes: int) -> Lanes:
@@ -142,20 +147,20 @@ def _euclidean(op: str, a: Array, b: Array) -> Array:
     return np.where(b == 0, 0, quotient + (remainder < 0) if op == "Div" else remainder - b * (remainder < 0))
 
 
-def _integer(op: str, a: Array, b: Array, format: IntFormat) -> Array:
+def _wrapping(op: str, a: BitArray, b: BitArray, format: IntFormat) -> Array:
     """Only Int32 and Int64 may not wrap."""
-    result: Array = _WRAPPING[op](a, b) if op in _WRAPPING else _euclidean(op, a, b)
-    if not format.signed or format.bits < 32 or op == "Mod":
-        return result
-    if op == "Div":
-        wrapped = (a == format.min) & (b == -1)
-    elif format.bits == 32:
-        wrapped = _WRAPPING[op](a, b, dtype=np.int64) != result
-    else:  # a wrapped result is off by a multiple of 2^64, which float64 cannot miss
-        wrapped = np.abs(_WRAPPING[op](a, b, dtype=np.float64) - result) >= 2.0**63
-    if wrapped.any():
-        left, right = (each.flat[wrapped.argmax()] for each in np.broadcast_arrays(a, b))
-        raise Fault(
-            "bad-operand", f"{op} of {left} and {right} overflows Int{format.bits}, which is undefined. Widen it."
-        )
-    return result
+    codes: Array = _WRAPPING[op](a.codes, b.codes)
+    if format.signed and format.bits >= 32:
+        signed = format.dtype
+        x, y, result = a.codes.view(signed), b.codes.view(signed), codes.view(signed)
+        if format.bits == 32:
+            _refuse_overflow(op, a, b, _WRAPPING[op](x, y, dtype=np.int64) != result)
+        else:  # a wrapped result is off by a multiple of 2^64, which float64 cannot miss
+            _refuse_overflow(op, a, b, np.abs(_WRAPPING[op](x, y, dtype=np.float64) - result) >= 2.0**63)
+    return codes
+
+
+def _refuse_overflow(op: str, a: BitArray, b: BitArray, overflows: Array) -> None:
+    if np.count_nonzero(overflows):
+        x, y = (each.flat[overflows.argmax()] for each in np.broadcast_arrays(a.to_numpy(), b.to_numpy()))
+        raise Fault("bad-operand", f"{op} of {x} and {y} overflows Int{a.format.bits}, which is undefined. Widen it.")

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hwsim.errors import Fault
 from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.formats import FloatFormat
-from hwsim.tileir.ir.nodes import FRESH_BUFFER, Node, nodes_under
-from hwsim.tileir.ir.signatures import parameter_kind, stored_format
+from hwsim.tileir.ir.nodes import FRESH_BUFFER, Node
+from hwsim.tileir.ir.signatures import parameter_kind
 from hwsim.tileir.running import drift, fragments, functions, tiles
 from hwsim.tileir.running.arithmetic import Arithmetic
 from hwsim.tileir.running.buffers import Buffer, Pointer
@@ -20,9 +20,20 @@ from hwsim.tileir.running.frames import Frame
 from hwsim.tileir.running.lanes import Lanes, cast, constant, from_numbers, joined, numbers
 from hwsim.tileir.running.matrices import Context
 from hwsim.tileir.running.memory import Memory
+from hwsim.tileir.running.plans import Step, plan_of
 from hwsim.tileir.running.tiles import Tile
 
-_NEVER_CONSTANT = {"Bound", "Load", "Store", "Call", "Branch", "Error", "V", "ExprVar"}
+
+class Settings(NamedTuple):
+    arch: str
+    tracks_rounding: bool = False
+    constant_errors: Mapping[float, float] = {}
+    """A drift for some float constants."""
+    junk: bool = False
+    """Allocations start as something other than zeros."""
+    traces: bool = False
+    skips_products: bool = False
+    """A tile_matmul gives its C, for a run in which only addresses matter."""
 
 
 class Refusal(Fault):
@@ -33,45 +44,43 @@ class Refusal(Fault):
 
 
 class Expressions:
-    """`constant_errors` has a drift for some float constants."""
-
     def __init__(
         self,
+        plans: dict[Node, list[Step]],
         buffers: Mapping[str, Buffer],
         variables: Mapping[str, BitArray],
         memory: Memory,
         arithmetic: Arithmetic,
-        arch: str,
-        constant_errors: Mapping[float, float],
+        settings: Settings,
     ) -> None:
         self._buffers, self._variables, self._memory, self._arithmetic = buffers, variables, memory, arithmetic
-        self._arch, self._constant_errors = arch, constant_errors
+        self._settings = settings
         self.notes: dict[str, None] = {}
         self.is_steered = False
         """Rounding may have chosen a branch or a store's address, so no drift is a bound."""
         self.constants: dict[Node, Any] = {}
         """The values that are the same throughout the run."""
-        self._steps: dict[Node, list[tuple[Node, tuple[Node, ...]]]] = {}
+        self._plans = plans
         self._fresh: list[Buffer] = []
 
     def value(self, root: Node, frame: Frame) -> Any:
         """`Lanes`, a `Tile`, a `Pointer`, or None for a store. A shared node is evaluated once."""
-        known, constants = dict[Node, Any](), self.constants
-        if root not in self._steps:
-            self._steps[root] = [(node, _operands(node)) for node in nodes_under([root], _operands)]
-        for node, operands in self._steps[root]:
-            if node in constants:
-                known[node] = constants[node]
-            elif node.op == "Bound":
-                known[node] = frame[node.detail]
+        if root not in self._plans:
+            self._plans[root] = plan_of(root)
+        values: list[Any] = []
+        for node, operands, is_constant in self._plans[root]:
+            if node.op == "Bound":
+                values.append(frame[node.detail])
+            elif is_constant and node in self.constants:
+                values.append(self.constants[node])
             else:
                 try:
-                    known[node] = self._apply(node, frame, [known[operand] for operand in operands])
+                    values.append(self._apply(node, frame, [values[number] for number in operands]))
                 except Fault as fault:
                     raise placed(fault, node, frame) from None
-                if node.op not in _NEVER_CONSTANT and all(operand in constants for operand in operands):
-                    constants[node] = known[node]
-        return known[root]
+                if is_constant:
+                    self.constants[node] = values[-1]
+        return values[-1]
 
     def lanes(self, root: Node, frame: Frame) -> Lanes:
         return vector(self.value(root, frame))
@@ -86,15 +95,17 @@ class Expressions:
 
     def _apply(self, node: Node, frame: Frame, operands: list[Any]) -> Any:
         op, detail = node.op, node.detail
+        if op == "Bop":
+            return self._arithmetic.binary(detail, vector(operands[0]), vector(operands[1]))
         if op in ("Loc2Loc", "Let", "Evaluate") or (op == "Var" and operands):
             return operands[-1]
+        if op == "Call" and detail == "tile_matmul" and self._settings.skips_products:
+            return operands[3]
         if op == "Call":
             return self._intrinsic(node, frame, operands)
         if op == "Store":
             return self._store(node, frame, *operands)
         match op, [vector(operand) for operand in operands]:
-            case "Bop", [a, b]:
-                return self._arithmetic.binary(detail, a, b)
             case "Load", [pointer, index, *predicate]:
                 return self._load(node, frame, pointer, index, *predicate)
             case "Cast", [x]:
@@ -136,9 +147,9 @@ class Expressions:
 
     def _immediate(self, node: Node) -> Lanes:
         bits, error = constant(node.detail, node.format)[None], None
-        if isinstance(node.format, FloatFormat) and node.detail in self._constant_errors:
+        if isinstance(node.format, FloatFormat) and node.detail in self._settings.constant_errors:
             error = self._arithmetic.noted(
-                ("constant", node.format), np.full((1, 1), self._constant_errors[node.detail])
+                ("constant", node.format), np.full((1, 1), self._settings.constant_errors[node.detail])
             )
         return Lanes.of(bits, error)
 
@@ -201,7 +212,10 @@ class Expressions:
             pointer.buffer.tile_shape = value.shape if is_one_tile else None
 
     def _intrinsic(self, node: Node, frame: Frame, operands: list[Any]) -> Lanes | Tile:
-        name, context = node.detail, Context(node, frame, self._memory, self._arithmetic, self.notes, self._arch)
+        name, context = (
+            node.detail,
+            Context(node, frame, self._memory, self._arithmetic, self.notes, self._settings.arch),
+        )
         arguments = [
             self._steering(vector(operand)) if parameter_kind(name, position) == "#" else operand
             for position, operand in enumerate(operands)
@@ -248,13 +262,6 @@ def placed(fault: Fault, node: Node, frame: Frame) -> Fault:
     counters = [loop.detail.counter for loop in frame.loops if frame.count == 1]
     counts = ", ".join(f"{counter.detail} = {numbers(frame[counter]).item()}" for counter in counters)
     return fault.reworded(node.form.placed(f"with {counts}, {fault}" if counts else str(fault)))
-
-
-def _operands(node: Node) -> tuple[Node, ...]:
-    """The children that are evaluated before it."""
-    if node.op == "ExprVar" and stored_format(node.children[0]) is not None:
-        return ()
-    return node.children[:1] if node.op == "Branch" else node.children
 
 
 def _indices(index: Lanes) -> Array:

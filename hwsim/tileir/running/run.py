@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from hwsim.tileir.limits import MAX_ITERATIONS
 from hwsim.tileir.running.arithmetic import Arithmetic
 from hwsim.tileir.running.batching import TIME_BITS, Dependence
 from hwsim.tileir.running.buffers import Buffer
-from hwsim.tileir.running.expressions import Expressions, placed
+from hwsim.tileir.running.expressions import Expressions, Settings, placed
 from hwsim.tileir.running.frames import Frame
 from hwsim.tileir.running.lanes import Lanes, from_numbers
 from hwsim.tileir.running.memory import Memory, Stored
@@ -26,15 +25,6 @@ _BATCH_LANES = 1 << 18
 
 Steps = Iterator[Node]
 """A statement's execution. It yields a Wait whenever it cannot go on."""
-
-
-class Settings(NamedTuple):
-    arch: str
-    tracks_rounding: bool = False
-    constant_errors: Mapping[float, float] = {}
-    junk: bool = False
-    """Allocations start as something other than zeros."""
-    traces: bool = False
 
 
 class Run:
@@ -47,9 +37,7 @@ class Run:
         self.trace: list[Stored] = []
         self.arithmetic = Arithmetic(tracks=settings.tracks_rounding)
         self.memory = Memory(junk=settings.junk, trace=self.trace if settings.traces else None)
-        self.expressions = Expressions(
-            buffers, variables, self.memory, self.arithmetic, settings.arch, settings.constant_errors
-        )
+        self.expressions = Expressions(program.plans, buffers, variables, self.memory, self.arithmetic, settings)
         self.notes = self.expressions.notes
         self.values: list[Lanes] = []
         self.executed: set[Node] = set()

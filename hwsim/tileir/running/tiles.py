@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -65,16 +66,17 @@ def as_tile(node: Node, what: str, value: Tile | Lanes, rows: int | None, colbyt
 
 def tile_zero(context: Context, rows: Array, colbytes: Array) -> Tile:
     node, shape = context.node, _shape(context, rows, colbytes)
-    unit = _unit(shape)
-    unit.tilezero(0)
+    _try("tilezero", shape)
     if shape[1] % _width(node.format):
         raise node.form.ill_typed(f"rows of {shape[1]} bytes are not whole elements of {node.type}.")
-    return Tile(Lanes(unit.tile(0, node.format.code_dtype)[None], node.format), node)
+    return Tile(
+        Lanes(np.zeros((1, shape[0], shape[1] // _width(node.format)), node.format.code_dtype), node.format), node
+    )
 
 
 def tile_load(context: Context, rows: Array, colbytes: Array, pointer: Pointer, offset: Array, stride: Array) -> Tile:
     node, shape = context.node, _shape(context, rows, colbytes)
-    _unit(shape).tileloadd(0, np.zeros(_TILE_BYTES, np.uint8))  # for the CPU's objections
+    _try("tileloadd", shape)
     format, held = node.format, _width(pointer.buffer.format)
     if _is_elementwise(format, pointer, offset, stride):
         elements = context.load(pointer, block(offset // held, stride // held, shape[0], shape[1] // held))
@@ -90,10 +92,10 @@ def tile_store(
     context: Context, rows: Array, colbytes: Array, pointer: Pointer, offset: Array, stride: Array, value: Tile | Lanes
 ) -> None:
     node, shape = context.node, _shape(context, rows, colbytes)
-    unit, tile = _unit(shape), as_tile(node, "The stored tile", value, *shape)
+    _try("tilestored", shape)
+    tile = as_tile(node, "The stored tile", value, *shape)
     if tile.shape != shape:
         raise node.form.ill_typed(f"the tile is {tile.shape} rows x bytes, but is stored as {shape}.")
-    unit.tilestored(0, np.zeros(_TILE_BYTES, np.uint8))  # for the CPU's objections
     elements, held = tile.elements.moved(lambda array: array.reshape(len(array), -1)), _width(pointer.buffer.format)
     if _is_elementwise(elements.format, pointer, offset, stride):
         context.store(pointer, block(offset // held, stride // held, shape[0], shape[1] // held), elements)
@@ -108,7 +110,7 @@ def tile_store(
 
 def tile_matmul(context: Context, rows: Array, colbytes: Array, k: Array, *operands: Tile | Lanes) -> Tile:
     node, shape = context.node, _shape(context, rows, colbytes)
-    _unit(shape).tilezero(0)  # the stated shape must be legal in itself
+    _try("tilezero", shape)  # the stated shape must be legal in itself
     tiles = (
         as_tile(node, "C", operands[0], *shape),
         as_tile(node, "A", operands[1], shape[0], None),
@@ -117,10 +119,10 @@ def tile_matmul(context: Context, rows: Array, colbytes: Array, k: Array, *opera
     c, a, b = (tile.elements for tile in tiles)
     unit, count = _unit(*(tile.shape for tile in tiles)), max(len(each.codes) for each in (c, a, b))
     multiply, results = getattr(unit, MNEMONICS[a.format.name, b.format.name].lower()), []
+    contents = [np.ascontiguousarray(tile.elements.codes).view(np.uint8) for tile in tiles]
     for iteration in range(count):
-        for number, tile in enumerate(tiles):
-            codes = tile.elements.codes
-            unit.tileloadd(number, np.ascontiguousarray(codes[iteration % len(codes)]), 0, tile.shape[1])
+        for number, data in enumerate(contents):
+            unit.data[number, : data.shape[1], : data.shape[2]] = data[iteration % len(data)]
         multiply(0, 1, 2)
         results.append(unit.tile(0, "u32"))
 
@@ -155,6 +157,13 @@ def _unit(*shapes: tuple[int, int]) -> amx.TileUnit:
     unit = amx.TileUnit()
     unit.ldtilecfg(amx.TileConfig(*zip(*shapes, strict=True)))
     return unit
+
+
+@cache
+def _try(instruction: str, shape: tuple[int, int]) -> None:
+    """Raise what the CPU would for a tile of this shape. The bytes themselves move for a whole batch at once."""
+    memory = () if instruction == "tilezero" else (np.zeros(_TILE_BYTES, np.uint8),)
+    getattr(_unit(shape), instruction)(0, *memory)
 
 
 def _is_elementwise(format: Format, pointer: Pointer, offset: Array, stride: Array) -> bool:
