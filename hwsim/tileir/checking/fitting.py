@@ -19,7 +19,8 @@ from hwsim.tileir.limits import MAX_ELEMENTS
 from hwsim.tileir.running.expressions import Refusal
 from hwsim.tileir.running.lanes import constant
 
-_ROUNDS = 12
+_ROUNDS, _PROBES = 12, 3
+"""A round of assertions is cheap. A probe runs the whole pipeline, on buffers that may be growing."""
 _PACKED_BYTES = 4
 """AMX's B operand has this many bytes of one column side by side."""
 
@@ -55,7 +56,8 @@ class Guess:
             lengths = [self.spans.get(number, 1) for number in range(len(extents))]
         stored = Layout.of(lengths, {}, self.strides)
         strides = (each.stride for each in stored.dimensions)
-        return Layout(tuple(map(Dimension, self.mins, extents, strides)), None if self.spans is None else stored.size)
+        flat_size = None if self.spans is None else max(stored.size, self.spans.get(0, 1))
+        return Layout(tuple(map(Dimension, self.mins, extents, strides)), flat_size)
 
 
 class Fitting:
@@ -80,9 +82,14 @@ class Fitting:
     def fit(self, program: Program, settled: Program | None = None) -> None:
         """A `settled` program is satisfied now, and must be in the end. Raises a `Fault` if that cannot be done."""
         pending, objection = [program], None
+        probes = dict.fromkeys((program, settled), 0)
         for _ in range(_ROUNDS):
             self._changed.clear()
-            objection = self._satisfy(pending.pop(0))
+            probes[pending[0]] += not pending[0].is_guarded
+            if probes[pending[0]] > _PROBES:
+                break
+            is_trusted = settled in (None, pending[0])
+            objection = self._satisfy(pending.pop(0), is_trusted=is_trusted)
             if objection is not None and not self._changed:
                 raise objection
             for each in (program, settled):
@@ -92,19 +99,18 @@ class Fitting:
                 return self._require_room(program)
         raise objection or Fault("out-of-bounds", "the buffers that it reaches grow without end.")
 
-    def _satisfy(self, program: Program) -> Refusal | None:
+    def _satisfy(self, program: Program, *, is_trusted: bool) -> Refusal | None:
         """One step toward it."""
         assert program.pipeline is not None
         variables = {**self.variables, **variables_of(self.layouts)}
-        if program.pipeline.is_guarded:
+        if program.is_guarded:
             return self._answer(refusals(program, variables, self._arch), program.pipeline.outputs)
-        self._cover(program, reach(program, variables, self._arch))
+        self._cover(program, reach(program, variables, self._arch), is_trusted)
         return None
 
     def _may_need_more(self, program: Program) -> bool:
         """An assertion may object to any change. Otherwise an input that has grown matters only if its size is used."""
-        assert program.pipeline is not None
-        if program.pipeline.is_guarded:
+        if program.is_guarded:
             return bool(self._changed)
         sizes = (re.sub(r"\.min(\.\d+)$", r".extent\1", name) for name in self._changed)
         return not self._landmarks.structural.isdisjoint(sizes)
@@ -129,8 +135,8 @@ class Fitting:
                         self._changed.add(name)
         return failed[0][1] if failed else None
 
-    def _cover(self, program: Program, ranges: Mapping[str, dict[int, Range]]) -> None:
-        """Make room for the accesses of a pipeline that has no assertions."""
+    def _cover(self, program: Program, ranges: Mapping[str, dict[int, Range]], is_trusted: bool) -> None:
+        """Make room for the accesses of a pipeline that has no assertions. One that is not trusted may be at fault."""
         assert program.pipeline is not None
         mins = {name: list(guess.mins) for name, guess in self.guesses.items()}
         for name, reached in ranges.items():
@@ -153,7 +159,7 @@ class Fitting:
                     self._include(name, number, needed, is_output=False)
                 elif extent not in program.pipeline.fields and low == 0:
                     self._set(str(extent), high + 1)
-                elif self._is_whole_tiles(extent, low, high):
+                elif is_trusted or self._is_whole_tiles(extent, low, high):
                     self._include(name, number, needed, is_output=True)
 
     def _is_whole_tiles(self, extent: Field, low: int, high: int) -> bool:
@@ -169,6 +175,8 @@ class Fitting:
             return
         if is_output:
             self._set(str(Field(name, "extent", number)), max(needed.high + 1 - min(needed.low, start), extent))
+            if guess.extents[number] == extent:
+                raise Fault("out-of-bounds", f"it needs {name} from {needed.low} to {needed.high} in dimension {number}.")
             return
         end = max(needed.high + 1, start + extent) if extent else needed.high + 1
         self._set(str(Field(name, "min", number)), min(needed.low, start) if extent else needed.low)

@@ -21,8 +21,6 @@ Unpacking = Literal["gaps", "mins"]
 _ATTEMPTS = 12
 _MOST_OUTPUT = 1 << 14
 """Elements, unless the pipeline needs more."""
-_ROUND = 16
-"""Without assertions a pipeline may assume that mins and strides are aligned, so they move in steps of this."""
 
 
 class Setup(NamedTuple):
@@ -186,14 +184,16 @@ class PipelineGenerator(Generator):
         """Choose mins and gaps. Gives the mins that must stay at 0."""
         users = [pipeline for pipeline in self._pipelines if name in pipeline.ranks]
         asked = frozenset.intersection(*(pipeline.fields for pipeline in users))
-        step = 1 if all(pipeline.is_guarded for pipeline in users) else _ROUND
         rank, is_packed, fixed = len(guess.extents), name in self.landmarks.packed, set()
+        is_guarded = all(pipeline.is_guarded for pipeline in users)
+        if rank == 0 and not is_guarded:  # a scalar, or all of its layout is built in
+            guess.spans = {}
         for number in range(rank):
             start, stride = Field(name, "min", number), Field(name, "stride", number)
             if is_packed or start not in asked:
                 fixed.add(str(start))
             elif not is_plain and guess.extents[number] and self.rng.random() < 0.5:
-                guess.mins[number] = math.lcm(step, self.landmarks.tile(str(start))) * int(self.rng.integers(-2, 6))
+                guess.mins[number] = self.landmarks.tile(str(start)) * int(self.rng.integers(-2, 6))
 
             if is_packed and (number == 0 or (number == 1 and rank > 2)):
                 continue
@@ -202,8 +202,8 @@ class PipelineGenerator(Generator):
                 guess.strides |= {0: self._pick([2, 3])} if has_gaps else {}
             elif stride in asked:
                 guess.alignments[number - 1] = self.landmarks.tile(str(stride))
-                guess.gaps[number - 1] = step * int(self.rng.integers(1, 4)) if has_gaps else 0
-            elif not all(pipeline.is_guarded for pipeline in users):
+                guess.gaps[number - 1] = int(self.rng.integers(1, 9)) if has_gaps else 0
+            elif not is_guarded:
                 if stride not in self._pinned_fields and any(stride in pipeline.fields for pipeline in users):
                     raise InvalidInput(f"One side has {stride} built in, and no assertion says as what. Pin it.")
                 guess.spans = {}

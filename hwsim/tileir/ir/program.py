@@ -67,6 +67,10 @@ class Program:
     """Runs add how they evaluate each expression."""
 
     @property
+    def is_guarded(self) -> bool:
+        return self.pipeline is not None and self.pipeline.is_guarded
+
+    @property
     def texts(self) -> list[str]:
         """Each term as it was written."""
         return [term.form.source[term.form.start : term.form.end] for term in self.terms]
