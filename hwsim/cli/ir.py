@@ -76,7 +76,7 @@ def check(
     buffers: Buffers = None,
     variables: Variables = None,
     dtypes: Types = None,
-    trials: int = 30,
+    trials: Annotated[int | None, typer.Option(help="By default 30, or fewer for a large pipeline.")] = None,
     seed: int = 0,
     arch: Arch = "sm_90",
     as_json: Json = False,

@@ -17,12 +17,12 @@ from hwsim.tileir.ir.nodes import ELEMENT_TYPES
 from hwsim.tileir.ir.program import Program
 from hwsim.tileir.limits import MAX_ELEMENTS
 
-_UNTYPED = int | float | list | tuple | range
+_UNTYPED = (int, float, list, tuple, range)
 
 
 def types_of(buffers: Mapping[str, Any]) -> dict[str, Format]:
     """Of those that are arrays."""
-    arrays = {name: each for name, each in buffers.items() if not isinstance(each, _UNTYPED | np.integer)}
+    arrays = {name: each for name, each in buffers.items() if not isinstance(each, (*_UNTYPED, np.integer))}
     dtypes = {name: as_numpy(array, f"buffers[{name!r}]").dtype for name, array in arrays.items()}
     return {
         name: format for name, dtype in dtypes.items() for format in ELEMENT_TYPES.values() if format.dtype == dtype

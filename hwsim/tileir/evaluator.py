@@ -114,5 +114,5 @@ def _require_same_results(first: Run, second: Run, layouts: Mapping[str, Layout]
             changed.append(layouts[name].element(name, int(places[0])))
     if changed:
         load = next(iter(first.memory.uninitialised_loads))
-        cause = f"{changed[0]} depends on memory that nothing stored. This is the first load of any, from {load.buffer_name}."
+        cause = f"this is the first load of elements that nothing stored, and {changed[0]} depends on such elements."
         raise Fault("bad-state", load.form.placed(cause))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -131,7 +132,7 @@ def layout_of(name: str, shape: tuple[int, ...] | None, rank: int, fields: Mappi
         raise InvalidInput(f"The extents given for {name} are not those of its array, {shape[::-1]}. Leave them out.")
     else:
         layout = Layout.of(shape[::-1] if rank or shape != (1,) else (), mins, strides)
-    if max(layout.size, np.prod([float(each.extent) for each in layout.dimensions])) > MAX_ELEMENTS:
+    if max(layout.size, math.prod(each.extent for each in layout.dimensions)) > MAX_ELEMENTS:
         raise InvalidInput(f"{name} would span over {MAX_ELEMENTS} elements. Use smaller extents and strides.")
     return layout
 

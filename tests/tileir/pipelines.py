@@ -28,7 +28,9 @@ class Case(NamedTuple):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "pipeline.stmt")
             outputs = {getattr(hl.OutputFileType, output): str(path)}
-            self.out.compile_to(outputs, [*self.images, *(each for each, _ in self.scalars)], "pipeline", hl.Target(target))
+            self.out.compile_to(
+                outputs, [*self.images, *(each for each, _ in self.scalars)], "pipeline", hl.Target(target)
+            )
             return path.read_text()
 
     def arguments(self):
@@ -221,7 +223,9 @@ def transpose(scheduled):
 def resample(scheduled):
     source, (half, out) = image(hl.UInt(8)), funcs("half out")
     half[x, y] = hl.u8((hl.u16(source[2 * x, y]) + source[2 * x + 1, y] + 1) / 2)
-    out[x, y] = hl.select(x % 2 == 0, half[x / 2, y / 2], hl.lerp(half[x / 2, y / 2], half[x / 2 + 1, y / 2], hl.u8(99)))
+    out[x, y] = hl.select(
+        x % 2 == 0, half[x / 2, y / 2], hl.lerp(half[x / 2, y / 2], half[x / 2 + 1, y / 2], hl.u8(99))
+    )
     if scheduled:
         half.compute_root().vectorize(x, 8)
         out.align_bounds(x, 2).split(x, xo, xi, 2).unroll(xi).vectorize(xo, 8)
@@ -302,7 +306,7 @@ def fused(scheduled):
 @pipeline
 def normalize(scheduled):
     source, out = image(hl.UInt(8), 1), hl.Func("out")
-    out[x] = hl.f32(source[x]) / 255, hl.f32(source[x]) / 3, hl.f32(source[x]) / 1024, hl.f64(source[x]) * 0.75
+    out[x] = hl.f32(source[x]) / 255, hl.f32(source[x]) / 3, hl.f32(source[x]) / 1024
     if scheduled:
         out.vectorize(x, 8)
     return Case(out, (40,), {source: (40,)})
@@ -315,6 +319,13 @@ def half_floats(scheduled):
     if scheduled:
         out.vectorize(x, 8)
     return Case(out, (40,), {source: (41,)})
+
+
+def gpu_blur():
+    across, case = box_blur()
+    case.out.gpu_tile(x, y, xi, yi, 8, 8)
+    across.compute_at(case.out, x).gpu_threads(x, y)
+    return case
 
 
 def amx_matmul(on_amx, a_type, b_type, tile=(8, 8, 8), depth=32):

@@ -27,7 +27,7 @@ def check(
     buffers: Mapping[str, Any] | None = None,
     variables: Mapping[str, Any] | None = None,
     *,
-    trials: int = 30,
+    trials: int | None = None,
     seed: int = 0,
     arch: str = DEFAULT_ARCH,
     scratch: Collection[str] = (),
@@ -42,10 +42,12 @@ def check(
     Args:
         buffers: Pins a buffer to an array, or to a number of elements.
         variables: Pins free variables to values, and a pipeline's "out.extent.0", "a.min.1" or "a.stride.1".
+        trials: By default 30, or fewer for a large pipeline.
         scratch: Buffers whose final contents do not count.
         types: Element types, for the buffers whose own a printed pipeline does not state.
     """
-    trials, seed, arch = check_int("trials", trials, 1), check_int("seed", seed, 0), gpu_of(arch)
+    trials = None if trials is None else check_int("trials", trials, 1)
+    seed, arch = check_int("seed", seed, 0), gpu_of(arch)
     buffers, variables, stated = named("buffers", buffers), named("variables", variables), read_types(types)
     first = untyped(before)
     try:

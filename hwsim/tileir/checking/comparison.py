@@ -50,6 +50,10 @@ class Outcome:
     def exact(self) -> bool:
         return _compare_exactly(self.before, self.after)
 
+    @property
+    def work(self) -> int:
+        return self.before.expressions.work + (self.after or self.before).expressions.work
+
     def extra_reads(self) -> Iterator[tuple[str, Array]]:
         for name, buffer in self.after.buffers.items() if self.after else ():
             if (indices := np.flatnonzero(buffer.reads & ~self.before.buffers[name].reads)).size:

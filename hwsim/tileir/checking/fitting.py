@@ -35,6 +35,8 @@ class Guess:
     """Unused elements after each dimension."""
     alignments: list[int]
     """What each dimension's length in memory is a multiple of."""
+    margins: dict[int, int] = field(default_factory=dict)
+    """Elements of an input that come before the first one needed."""
     strides: dict[int, int] = field(default_factory=dict)
     """Those that are not derived from the extents."""
     spans: dict[int, int] | None = None
@@ -74,6 +76,7 @@ class Fitting:
         self.guesses, self.variables = guesses, variables
         self._fixed, self._landmarks, self._arch = fixed, landmarks, arch
         self._changed: set[str] = set()
+        self._constrained: set[str] = set()
 
     @property
     def layouts(self) -> dict[str, Layout]:
@@ -119,12 +122,18 @@ class Fitting:
         """Do what failed assertions ask for. Gives the first."""
         for condition, refusal in failed:
             match refusal.function.removeprefix("halide_error_"), refusal.arguments:
-                case "access_out_of_bounds", [str(label), int(number), int(low), int(high), _, _]:
+                case "access_out_of_bounds", [str(label), int(number), int(low), int(high), int(first), int(last)]:
                     name = label.split(" ")[-1]
-                    if name in self.guesses and number < len(self.guesses[name].mins):
+                    start, extent = (str(Field(name, kind, number)) for kind in ("min", "extent"))
+                    if name not in outputs and extent in self._fixed | self._constrained:
+                        self._move_outputs(condition, outputs, Range(low, high), Range(first, last))
+                    elif name not in outputs and low < first and start in self._fixed | self._constrained:
+                        self._move_outputs(condition, outputs, Range(low, low), Range(first, first))
+                    elif name in self.guesses and number < len(self.guesses[name].mins):
                         self._include(name, number, Range(low, high), is_output=name in outputs)
                 case "constraint_violated", [str(name), _, _, int(wanted)]:
                     self._set(name, wanted)
+                    self._constrained.add(name)
                 case "explicit_bounds_too_small", [_, _, int(low), int(high), _, _]:
                     for name in self._landmarks.sources(condition):
                         if name.rpartition(".")[0].endswith((".min", ".extent")):
@@ -134,6 +143,21 @@ class Fitting:
                         self.variables[name] = constant(limit, self.variables[name].format)
                         self._changed.add(name)
         return failed[0][1] if failed else None
+
+    def _move_outputs(self, condition: Node, outputs: tuple[str, ...], needed: Range, held: Range) -> None:
+        """An input cannot grow, so shift and shrink the outputs that its assertion mentions."""
+        excess = (needed.high - needed.low) - (held.high - held.low)
+        shift = held.low - needed.low if needed.low < held.low or excess > 0 else held.high - needed.high
+        for name in self._landmarks.sources(condition):
+            field = Field.named(name)
+            if field is None or field.buffer not in outputs or name in self._changed:
+                continue
+            guess = self.guesses[field.buffer]
+            if field.kind == "min":
+                self._set(name, guess.mins[field.dimension] + shift)
+            elif field.kind == "extent" and excess > 0:
+                extent = guess.extents[field.dimension]
+                self._set(name, max(extent - excess, extent // 2))
 
     def _cover(self, program: Program, ranges: Mapping[str, dict[int, Range]], is_trusted: bool) -> None:
         """Make room for the accesses of a pipeline that has no assertions. One that is not trusted may be at fault."""
@@ -176,10 +200,15 @@ class Fitting:
         if is_output:
             self._set(str(Field(name, "extent", number)), max(needed.high + 1 - min(needed.low, start), extent))
             if guess.extents[number] == extent:
-                raise Fault("out-of-bounds", f"it needs {name} from {needed.low} to {needed.high} in dimension {number}.")
+                raise Fault(
+                    "out-of-bounds", f"it needs {name} from {needed.low} to {needed.high} in dimension {number}."
+                )
             return
         end = max(needed.high + 1, start + extent) if extent else needed.high + 1
-        self._set(str(Field(name, "min", number)), min(needed.low, start) if extent else needed.low)
+        self._set(
+            str(Field(name, "min", number)),
+            min(needed.low, start) if extent else needed.low - guess.margins.get(number, 0),
+        )
         if needed.low < guess.mins[number]:
             raise Fault("out-of-bounds", f"it needs {name} from {needed.low} in dimension {number}, below its min.")
         self._set(str(Field(name, "extent", number)), end - guess.mins[number])

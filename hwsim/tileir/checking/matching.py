@@ -13,10 +13,11 @@ from hwsim.tileir.printed import syntax
 from hwsim.tileir.printed.inference import Inferred, Unknown, infer
 
 Untyped = Program | syntax.Module
+_HOW_TO_STATE = "types= or --dtype"
 
 
 def with_arguments_of(before: Untyped, after: Untyped) -> Untyped:
-    """Halide renames `out` to `out$1` in a process's second pipeline. So arguments with other names match by position."""
+    """Arguments with other names match by position, since a process's second `out` is printed as `out$1`."""
     ours, theirs = _module(before), _module(after)
     if ours is None or theirs is None or len(ours.main.parameters) != len(theirs.main.parameters):
         return after
@@ -36,17 +37,26 @@ def agreed_types(before: Untyped, after: Untyped, given: Mapping[str, Format]) -
     tile unsigned, that does not pass as news about the buffer.
     """
     sides = [_inferred(side, given) for side in (before, after)]
-    types, guessed = {**given, **sides[1].stated, **sides[0].stated}, []
+    types, guessed, notes = {**given, **sides[1].stated, **sides[0].stated}, [], []
     for name in dict.fromkeys([*sides[0].buffers, *sides[1].buffers]):
         unknowns = [side.buffers[name] for side in sides if name in side.buffers]
         possible = [each for each in unknowns[0].root.candidates if each in unknowns[-1].root.candidates]
         if name in types or not possible:
             continue
-        types[name] = next((each.likely for each in unknowns if each.likely in possible), None) or possible[0]
-        if len(possible) > 1:
+        readings = [each.likely for each in unknowns if each.likely and each.likely in possible]
+        types[name] = [*readings, *possible][0]
+        if len(set(readings)) > 1:
+            notes.append(
+                f"after reads {name} as {readings[1]}. The text of before would be the same for that, but was read "
+                f"as {readings[0]}. If {name} does hold {readings[1]}, say so with {_HOW_TO_STATE}"
+            )
+        elif len(possible) > 1:
             guessed.append(f"{name} as {types[name]}")
-    note = f"the text does not settle every buffer's type, and hwsim took {', '.join(guessed)}. To say otherwise, pass types"
-    return types, [note] if guessed else []
+    if guessed:
+        notes.append(
+            f"the text leaves types open, and hwsim took {', '.join(guessed)}. State them with {_HOW_TO_STATE}"
+        )
+    return types, notes
 
 
 def merged(before: Program, after: Program) -> Program:

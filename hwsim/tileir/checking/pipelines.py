@@ -8,15 +8,17 @@ from typing import get_args
 from hwsim.errors import Fault, Unsupported
 from hwsim.tileir.checking.blame import first_store
 from hwsim.tileir.checking.comparison import Comparison, Outcome
-from hwsim.tileir.checking.inputs import LEVELS, Inputs, Level
-from hwsim.tileir.checking.searching import Search, always_faults
+from hwsim.tileir.checking.inputs import LEVELS, WIDE_LEVELS, Inputs, Level
+from hwsim.tileir.checking.searching import TRIALS, Search, always_faults
 from hwsim.tileir.checking.setups import PipelineGenerator, Setup, Unpacking
 from hwsim.tileir.checking.verdict import Counterexample, Verdict
 from hwsim.tileir.ir.nodes import Node, nodes_under
 
 _LEVELS = (LEVELS[2], LEVELS[0], LEVELS[1], Level(1000, scale=-0.075), LEVELS[3])
 """Real pipelines are seldom exact, so all take turns. The fourth gives f32 images fractions between -1 and 1."""
-_TRIALS_PER_SETUP, _SETUPS_PER_TRIAL, _MOST_LISTED = 3, 4, 6
+_TRIALS_PER_SETUP, _SETUPS_PER_TRIAL, _SPECIAL_TRIALS, _MOST_LISTED = 3, 4, 3, 6
+_MOST_WORK = 1_500_000
+"""About half a minute."""
 
 
 class PipelineSearch(Search):
@@ -31,11 +33,16 @@ class PipelineSearch(Search):
             for side, program in (("before", comparison.before), ("after", comparison.after))
         }
 
-    def run(self, trials: int) -> Verdict:
-        """While a store has not run, it goes on for up to as many trials again."""
-        verdict, passed, undecided = Verdict(exact=False), list[Outcome](), 0
-        while verdict.trials < trials or (verdict.trials < 2 * trials and any(self._unreached.values())):
+    def run(self, trials: int | None) -> Verdict:
+        """While a store has not run, it goes on for up to as many trials again. By default, a large one stops early."""
+        verdict, passed, undecided, work = Verdict(exact=False), list[Outcome](), 0, 0
+        wanted = trials or TRIALS
+        while verdict.trials < (2 * wanted if any(self._unreached.values()) else wanted):
+            if trials is None and work > _MOST_WORK and verdict.trials >= len(_LEVELS):
+                verdict.notes += ("the pipelines are large, so it stopped early. For more, pass trials",)
+                break
             outcome = self._trial(verdict.trials)
+            work += outcome.work
             verdict.trials += 1
             verdict.exact |= outcome.exact
             self._note_runs(verdict, outcome)
@@ -48,7 +55,8 @@ class PipelineSearch(Search):
                 f"In {undecided} of {verdict.trials} trials the results differ much, but no more than rounding could "
                 "explain, so hwsim cannot tell. Pin inputs whose sums are exact, or compare the stages one by one."
             )
-        if self.concluded(verdict, passed):
+        # Wide values count only where they are exact, and they seldom are if small ones were not.
+        if self.concluded(verdict, passed, WIDE_LEVELS if verdict.exact else (), _SPECIAL_TRIALS):
             verdict.layout_counterexample = self._with_unpacked_operands()
             verdict.notes += self._caveats()
         return verdict

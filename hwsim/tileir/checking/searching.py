@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from hwsim.tileir.checking.inputs import LEVELS, WIDE_LEVELS, Generator, Inputs,
 from hwsim.tileir.checking.shrinking import shrink
 from hwsim.tileir.checking.verdict import Counterexample, Verdict
 
-_DRAWS_PER_TRIAL, _SPECIAL_TRIALS = 50, 12
+TRIALS, _DRAWS_PER_TRIAL, _SPECIAL_TRIALS = 30, 50, 12
 
 
 class Search:
@@ -21,10 +22,10 @@ class Search:
         self.kept = {*generator.pinned_buffers, *generator.pinned_variables}
         self._levels = list(LEVELS)  # those that have not proved inexact
 
-    def run(self, trials: int) -> Verdict:
+    def run(self, trials: int | None) -> Verdict:
         verdict = Verdict()
         passed: list[Outcome] = []
-        while verdict.trials < trials:
+        while verdict.trials < (trials or TRIALS):
             outcome = self._trial(verdict.trials)
             verdict.trials, verdict.exact = verdict.trials + 1, verdict.exact and outcome.exact
             if outcome.after is not None:
@@ -34,18 +35,18 @@ class Search:
             if outcome.difference:
                 return self.refuted(verdict, outcome)
             passed = [*passed, outcome][:3]
-        return self.concluded(verdict, passed)
+        return self.concluded(verdict, passed, WIDE_LEVELS * 2, _SPECIAL_TRIALS)
 
     def draw(self, level: Level) -> Inputs:
         return self.generator.draw(level)
 
-    def concluded(self, verdict: Verdict, passed: list[Outcome]) -> Verdict:
-        """After the trials of wide and of special values."""
-        for level in WIDE_LEVELS * 2:
+    def concluded(self, verdict: Verdict, passed: list[Outcome], levels: Sequence[Level], specials: int) -> Verdict:
+        """After a trial at each of the wide `levels`, and some of special values."""
+        for level in levels:
             wide = self.comparison.differing(self.draw(level))
             if wide is not None and wide.exact and not wide.error:  # Halide lets a rewrite assume no overflow
                 return self.refuted(verdict, wide)
-        verdict.special_counterexample = self._with_special_values(passed)
+        verdict.special_counterexample = self._with_special_values(passed, specials)
         return verdict
 
     def refuted(self, verdict: Verdict, outcome: Outcome) -> Verdict:
@@ -84,9 +85,9 @@ class Search:
         except Fault:
             return False
 
-    def _with_special_values(self, passed: list[Outcome]) -> Counterexample | None:
+    def _with_special_values(self, passed: list[Outcome], trials: int) -> Counterexample | None:
         """Plant one infinity or NaN at a time: first where only `after` reads, then anywhere that is read."""
-        for number in range(_SPECIAL_TRIALS):
+        for number in range(trials):
             base = passed[number % len(passed)]
             assert base.after is not None
             read = (

@@ -19,6 +19,8 @@ from hwsim.tileir.running.lanes import constant
 T = TypeVar("T")
 Unpacking = Literal["gaps", "mins"]
 _ATTEMPTS = 12
+_LARGEST_SIZE = 1 << 10
+"""Of the constants that a size is compared with, larger ones are not tried."""
 _MOST_OUTPUT = 1 << 14
 """Elements, unless the pipeline needs more."""
 
@@ -132,7 +134,8 @@ class PipelineGenerator(Generator):
 
     def _parameter(self, name: str, format: Format, is_plain: bool) -> BitArray:
         """Small, since it may be a radius or a split's factor; or at a constant that it is compared with."""
-        thresholds = sorted(each for each in self.landmarks.thresholds.get(name, ()) if abs(each) <= self._most(name))
+        most = _LARGEST_SIZE if name in self.landmarks.structural else math.inf
+        thresholds = sorted(each for each in self.landmarks.thresholds.get(name, ()) if abs(each) <= most)
         if format is B1:
             return constant(int(self.rng.integers(2)), format)
         if is_plain:
@@ -145,16 +148,13 @@ class PipelineGenerator(Generator):
             self._pick([0.5, 1, 2, 3] if isinstance(format, FloatFormat) else [-1, 0, 1, 2, 2, 3, 4, 5, 8]), format
         )
 
-    def _most(self, name: str) -> float:
-        return 1 << 10 if name in self.landmarks.structural or Field.named(name) else math.inf
-
     def _extents(self, name: str, first_output: Guess | None, is_plain: bool, is_round: bool) -> list[int]:
         """One to three tiles, often with a ragged end. An input's stay open, unless the pipeline computes with them."""
         extents = []
         for number in range(self._ranks[name]):
             field = str(Field(name, "extent", number))
-            tile, thresholds = self.landmarks.tile(field), self.landmarks.thresholds.get(field, set())
-            thresholds = {int(each) for each in thresholds if 1 < each <= self._most(field)}
+            tile = self.landmarks.tile(field)
+            thresholds = {int(each) for each in self.landmarks.thresholds.get(field, ()) if 1 < each <= _LARGEST_SIZE}
             if name not in self._outputs and field not in self.landmarks.structural:
                 extents.append(0)
             elif first_output and number < len(first_output.extents) and tile == 1 and self.rng.random() < 0.7:
@@ -194,6 +194,8 @@ class PipelineGenerator(Generator):
                 fixed.add(str(start))
             elif not is_plain and guess.extents[number] and self.rng.random() < 0.5:
                 guess.mins[number] = self.landmarks.tile(str(start)) * int(self.rng.integers(-2, 6))
+            elif not is_plain and self.rng.random() < 0.4:
+                guess.margins[number] = self.landmarks.tile(str(start)) * int(self.rng.integers(1, 4))
 
             if is_packed and (number == 0 or (number == 1 and rank > 2)):
                 continue
@@ -210,4 +212,4 @@ class PipelineGenerator(Generator):
         return fixed
 
     def _pick(self, options: Sequence[T]) -> T:
-        return options[self.rng.integers(len(options))]
+        return options[int(self.rng.integers(len(options)))]

@@ -11,7 +11,7 @@ from hwsim.tileir.checking.comparison import Comparison, Outcome
 from hwsim.tileir.checking.inputs import Inputs
 from hwsim.tileir.running.lanes import constant
 
-_MOST_RUNS, _LEAST_RUNS, _MOST_STEPS = 200, 10, 40_000
+_MOST_RUNS, _LEAST_RUNS, _MOST_WORK = 200, 4, 200_000
 
 
 def shrink(comparison: Comparison, outcome: Outcome, kept: Collection[str]) -> Outcome:
@@ -20,8 +20,7 @@ def shrink(comparison: Comparison, outcome: Outcome, kept: Collection[str]) -> O
     `kept` are the buffers and variables that must not change.
     """
     best = replace(outcome, inputs=outcome.inputs.made_explicit(outcome.sizes))
-    steps = outcome.before.steps + (outcome.after or outcome.before).steps
-    runs_left = min(_MOST_RUNS, max(_LEAST_RUNS, _MOST_STEPS // max(1, steps)))
+    runs_left = min(_MOST_RUNS, max(_LEAST_RUNS, _MOST_WORK // max(1, outcome.work)))
 
     def attempt(inputs: Inputs) -> bool:
         nonlocal best, runs_left

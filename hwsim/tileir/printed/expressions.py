@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from hwsim.errors import Unsupported
 from hwsim.numerics.formats import B1, F16, FORMATS, FloatFormat, Format
 from hwsim.tileir.ir import functions, signatures
 from hwsim.tileir.ir.builder import Builder, format_in, require
@@ -39,7 +40,7 @@ _FLOAT_CONSTANTS = {"inf": float("inf"), "neg_inf": float("-inf"), "nan": float(
 _FAILURES = re.compile(r"halide_error\w*|signed_integer_overflow|unreachable")
 _SHUFFLES = ("shuffle", "slice_vectors", "extract_element", "concat_vectors", "interleave_vectors")
 _ALIGNED_ADDRESS = 1 << 20
-"""What any pointer but null is as a number. Pipelines only test for null and for alignment."""
+"""What any pointer but null is as a number. Assertions test for null and for alignment."""
 
 
 class Expressions:
@@ -51,13 +52,14 @@ class Expressions:
         self.scope: dict[str, Value] = {}
         self.constants: dict[Form, Constant] = {}
         self.freed: set[Node] = set()
+        self.is_in_assertion = False
         self._halves, self._formats, self._parameters = inferred.halves, formats, parameters
 
     def node(self, form: Form) -> Walk[Node]:
         """An expression that must be a number or a vector of them."""
         value = yield self.value(form)
         if not isinstance(value, Node) or value.type.format is None:
-            raise form.unsupported(f"{form.excerpt} is a pointer, and computing with those is not modelled.")
+            raise _is_a_pointer(form)
         return value
 
     def nodes(self, form: Form, count: int | None = None) -> Walk[list[Node]]:
@@ -149,6 +151,8 @@ class Expressions:
     def _as_number(self, form: Form, value: Value) -> Node:
         if isinstance(value, Node) and value.type != HANDLE:
             return value
+        if not self.is_in_assertion:
+            raise _is_a_pointer(form)
         return self.builder.immediate(form, Type(FORMATS["u64"], 1), 0 if value == Address(True) else _ALIGNED_ADDRESS)
 
     def _converted(self, form: Form, value: Value) -> Value:
@@ -269,7 +273,7 @@ class Expressions:
             case "return_second", [_, second]:
                 return second
             case "load_typed_struct_member", [Struct(members), _, Node() as at] if _count(at) < len(members):
-                return members[at.detail]
+                return members[_count(at)]
             case "_halide_buffer_init", [_, _, _, _, _, _, _, _, shape, _]:
                 return Descriptor(shape=shape if isinstance(shape, Struct) else Struct([]))
             case _, [Descriptor() as descriptor, *_]:
@@ -281,6 +285,10 @@ class Expressions:
 
     def _spread(self, form: Form, value: Node, lanes: int) -> Node:
         return self.builder.broadcast(form, value, lanes) if value.type.lanes == 1 and lanes > 1 else value
+
+
+def _is_a_pointer(form: Form) -> Unsupported:
+    return form.unsupported(f"{form.excerpt} is a pointer, and computing with those is not modelled.")
 
 
 def _check_count(form: Form, count: int | None) -> None:

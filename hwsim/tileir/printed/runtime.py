@@ -19,10 +19,10 @@ _MAX_RANK = 32
 
 # There is one memory and one thread, and nothing is logged. So each of these succeeds, and changes no result.
 _WITHOUT_EFFECT = re.compile(
-    r"prefetch|register_destructor|get_user_context|size_of_halide_buffer_t|stringify|profiling_\w+"
+    r"prefetch|debug_to_file|register_destructor|get_user_context|size_of_halide_buffer_t|stringify|profiling_\w+"
     r"|_halide_buffer_set_(host|device)_dirty|_halide_buffer_get_(device|device_interface|host_dirty|device_dirty)"
     r"|_halide_buffer_is_bounds_query"
-    r"|halide_(print|trace_helper|debug_to_file|copy_to_(host|device)|memoization_cache_(store|release))"
+    r"|halide_(print|trace_helper|copy_to_(host|device)|memoization_cache_(store|release))"
     r"|halide_(device_(and_host_)?(malloc|free)\w*|\w+_device_interface|(mutex_array|msan|profiler)_\w+)"
 )
 

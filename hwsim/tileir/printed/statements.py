@@ -50,7 +50,9 @@ class Statements:
                     self._expressions.freed.add(handle.source)
                 return []
             case "assert":
+                self._expressions.is_in_assertion = True
                 condition, message = yield from self._expressions.nodes(form)
+                self._expressions.is_in_assertion = False
                 require_condition(form, condition)
                 return [self._statement(form, "Assert", condition, message)]
             case "if":

@@ -76,7 +76,7 @@ class Buffer:
 
 
 class Pointer(NamedTuple):
-    """A buffer. If the iterations of a batch each allocated it, each row has the `starts` and `sizes` of its own part."""
+    """A buffer. If each iteration of a batch allocated it, `starts` and `sizes` give each row's own part."""
 
     buffer: Buffer
     starts: Array | None = None

@@ -60,6 +60,8 @@ class Expressions:
         """Rounding may have chosen a branch or a store's address, so no drift is a bound."""
         self.constants: dict[Node, Any] = {}
         """The values that are the same throughout the run."""
+        self.work = 0
+        """The nodes evaluated, counting each once for its whole batch."""
         self._plans = plans
         self._fresh: list[Buffer] = []
 
@@ -68,6 +70,7 @@ class Expressions:
         if root not in self._plans:
             self._plans[root] = plan_of(root)
         values: list[Any] = []
+        self.work += len(self._plans[root])
         for node, operands, is_constant in self._plans[root]:
             if node.op == "Bound":
                 values.append(frame[node.detail])
@@ -83,7 +86,8 @@ class Expressions:
         return values[-1]
 
     def lanes(self, root: Node, frame: Frame) -> Lanes:
-        return vector(self.value(root, frame))
+        lanes: Lanes = vector(self.value(root, frame))
+        return lanes
 
     def deciding(self, root: Node, frame: Frame) -> Array:
         """The numbers of a condition, an extent or a size."""
@@ -171,7 +175,7 @@ class Expressions:
         for chosen, child in zip((holds, ~holds), node.children[1:], strict=True):
             if frame.mask is not None and frame.mask.shape == chosen.shape:
                 chosen = chosen & frame.mask
-            rows = chosen.any(axis=1)
+            rows = np.asarray(chosen.any(axis=1))
             if (inner := frame.where(rows)) is None:
                 continue
             inner.mask = None if chosen[rows].all() else chosen[rows]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,7 @@ def apply(name: str, result: Format, *operands: BitArray) -> BitArray:
         if name == "extract_bits":
             whole = _shifted(words[0], -numbers(operands[1]).astype(object))
         else:
-            whole = sum(word << position * operands[0].format.bits for position, word in enumerate(words))
+            whole = reduce(lambda high, low: high << operands[0].format.bits | low, reversed(words))
         return BitArray(from_numbers(whole, FORMATS[f"u{max(8, result.bits)}"]).codes, result)
     if name == "saturating_cast" and (isinstance(result, FloatFormat) or isinstance(operands[0].format, FloatFormat)):
         return _saturated_cast(operands[0], result)

@@ -23,7 +23,7 @@ _MOST_OFFSET = 2**48
 
 @dataclass(frozen=True)
 class Context:
-    """Of one call, whose scalars come as columns of integers. `notes` collects what the IR allows but hardware minds."""
+    """Of one call, whose scalars come as columns. `notes` collects what the IR allows but hardware minds."""
 
     node: Node
     frame: Frame
