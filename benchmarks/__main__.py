@@ -8,6 +8,7 @@ import sys
 from benchmarks import (
     blackwell,
     conversions,
+    halide_ir,
     interpreter,
     kernels,
     live_tensors,
@@ -44,6 +45,7 @@ GROUPS = {
     "waves": kernels.peak_memory,
     "why": kernels.story,
     "patterns": patterns.growth,
+    "ir": halide_ir.against_numpy,
     "diagnose": tools.diagnosis,
     "misdiagnose": misdiagnosis.false_findings,
     "cli": tools.queries,

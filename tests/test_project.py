@@ -38,6 +38,8 @@ def test_the_manuals_code_runs_and_its_links_lead_somewhere(page, capsys, tmp_pa
             pytest.importorskip("triton")
         if "import torch" in code:
             pytest.importorskip("torch")
+        if "import halide" in code:
+            pytest.importorskip("halide")
         (source := tmp_path_factory.mktemp("block") / "example.py").write_text(code)  # Triton reads a kernel's source
         exec(compile(code, source, "exec"), names)
         assert capsys.readouterr().out == shown

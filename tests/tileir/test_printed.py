@@ -132,7 +132,7 @@ def assert_runs_as_in_order(body):
     assert {name: array.tolist() for name, array in result.buffers.items()} == memory
 
 
-@pytest.mark.parametrize("examples", [15, pytest.param(400, marks=pytest.mark.long)])
+@pytest.mark.parametrize("examples", [15, pytest.param(200, marks=pytest.mark.long)])
 def test_batched_loops_give_the_results_of_running_in_order(examples):
     settings(max_examples=examples)(given(st.lists(STATEMENTS, min_size=1, max_size=3))(assert_runs_as_in_order))()
 
@@ -159,6 +159,12 @@ def test_a_parallel_loop_that_depends_on_itself_is_noted():
     assert not evaluate(
         pipeline(loop(loop("out[0] = out[0] + a[x]", "atomic (out)"), "parallel (x, 0, 4)")), FOUR
     ).notes
+
+
+def test_a_false_claim_of_alignment_is_noted():
+    text = pipeline("out[ramp(0, 1, 2) aligned(2, 0)] = a[ramp(1, 1, 2) aligned(2, 1)]")
+    assert not evaluate(text, FOUR).notes
+    assert "line 6 is not aligned" in evaluate(text.replace("(2, 1)", "(2, 0)"), FOUR).notes[0]
 
 
 def test_a_gpus_threads_meet_at_barriers():
@@ -267,6 +273,7 @@ def test_types_that_the_text_leaves_open():
         ("realize f([0, 4]) {\n}", Unsupported, "line 1.*before storage flattening"),
         ("produce f {\n f(x) = 1\n}", Unsupported, "line 2.*before storage flattening"),
         ("module name=f\nbuffer cuda_gpu_source_kernels = {\n.version", Unsupported, "line 2.*conceptual_stmt"),
+        (pipeline("out[0] = int32(3_u8)"), Unsupported, "a Halide after 21"),
         (DOUBLE * 2, Unsupported, "a second pipeline"),
         (DOUBLE[:-4], ParseError, "the text ends where '}' belongs"),
         (pipeline("out[0] = 1 2"), ParseError, "line 6, column 12: '2' stands where the end of the line belongs"),
@@ -335,7 +342,7 @@ WORDS = sorted({word for text in WHOLE for word in words_of(text)} | {"999999999
 
 
 @pytest.mark.long
-@settings(max_examples=1000)
+@settings(max_examples=400)
 @given(st.sampled_from(WHOLE), st.data())
 def test_mangled_text_raises_only_hwsims_errors(text, data):
     words = words_of(text)

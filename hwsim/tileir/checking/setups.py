@@ -13,6 +13,7 @@ from hwsim.tileir.checking.fitting import Fitting, Guess
 from hwsim.tileir.checking.inputs import LEVELS, Generator, Inputs, Level, draw_values
 from hwsim.tileir.checking.landmarks import Landmarks
 from hwsim.tileir.ir.program import Field, Program
+from hwsim.tileir.ir.spans import IllTyped
 from hwsim.tileir.layouts import Layout, layout_of, read_fields
 from hwsim.tileir.running.lanes import constant
 
@@ -66,14 +67,15 @@ class PipelineGenerator(Generator):
             self._pinned_fields |= layout.fields(name)
 
     def setup(self, number: int, unpacking: Unpacking | None = None) -> Setup:
-        """The first is the plainest. AMX's B operands start at 0 and have no gaps between groups, but for `unpacking`.
+        """The first is the plainest, and the second is ragged. AMX's B operands are packed, but for `unpacking`.
 
         Raises `before`'s objection if it takes no setup. If `after` takes none, the setup is one that it fails on.
         """
         objection, for_before = None, None
         for attempt in range(_ATTEMPTS):
             is_plain = (number == 0 and attempt == 0) or attempt >= _ATTEMPTS - 2 or unpacking is not None
-            fitting = self._first_guess(unpacking, is_plain=is_plain, is_round=number < 2 or attempt % 2 == 1)
+            raggedness = 0 if attempt % 2 else 1 if number == 1 else 0.6
+            fitting = self._first_guess(unpacking, is_plain, raggedness)
             try:
                 fitting.fit(self._sides[0])
             except Fault as fault:
@@ -82,8 +84,8 @@ class PipelineGenerator(Generator):
             for_before = Setup(dict(fitting.variables), fitting.layouts)
             try:
                 fitting.fit(self._sides[1], settled=self._sides[0])
-            except Fault as fault:
-                if not self._pipelines[1].is_guarded:  # it has no way to refuse
+            except (Fault, IllTyped) as fault:
+                if isinstance(fault, IllTyped) or not self._sides[1].is_guarded:  # a mistake, and no refusal
                     return for_before
                 self.refusal = self.refusal or fault
                 continue
@@ -111,7 +113,7 @@ class PipelineGenerator(Generator):
     def _is_settled(self, name: str) -> bool:
         return name in self.pinned_variables or name in self.landmarks.structural or name in self.landmarks.thresholds
 
-    def _first_guess(self, unpacking: Unpacking | None, *, is_plain: bool, is_round: bool) -> Fitting:
+    def _first_guess(self, unpacking: Unpacking | None, is_plain: bool, raggedness: float) -> Fitting:
         variables = {
             name: self._parameter(name, type.format, is_plain)
             for name, type in self.program.variables.items()
@@ -120,7 +122,7 @@ class PipelineGenerator(Generator):
         fixed = {*self.pinned_variables, *map(str, self._pinned_fields)}
         guesses: dict[str, Guess] = {}
         for name in sorted(self._ranks, key=lambda each: each not in self._outputs):
-            extents = self._extents(name, next(iter(guesses.values()), None), is_plain, is_round)
+            extents = self._extents(name, next(iter(guesses.values()), None), is_plain, raggedness)
             guess = guesses[name] = Guess([0] * len(extents), extents, [0] * len(extents), [1] * len(extents))
             fixed |= self._place(name, guess, is_plain)
             if unpacking == "gaps" and name in self.landmarks.packed and len(extents) > 2:
@@ -148,8 +150,8 @@ class PipelineGenerator(Generator):
             self._pick([0.5, 1, 2, 3] if isinstance(format, FloatFormat) else [-1, 0, 1, 2, 2, 3, 4, 5, 8]), format
         )
 
-    def _extents(self, name: str, first_output: Guess | None, is_plain: bool, is_round: bool) -> list[int]:
-        """One to three tiles, often with a ragged end. An input's stay open, unless the pipeline computes with them."""
+    def _extents(self, name: str, first_output: Guess | None, is_plain: bool, raggedness: float) -> list[int]:
+        """One to three tiles, and by the chance `raggedness` part of another. An input's stay open, if nothing uses them."""
         extents = []
         for number in range(self._ranks[name]):
             field = str(Field(name, "extent", number))
@@ -166,7 +168,7 @@ class PipelineGenerator(Generator):
             elif tile == 1:
                 extents.append(int(self.rng.integers(1, 13)))
             else:
-                ragged = 0 if is_round or self.rng.random() < 0.4 else int(self.rng.integers(1, tile))
+                ragged = int(self.rng.integers(1, tile)) if self.rng.random() < raggedness else 0
                 extents.append(int(self.rng.integers(1, 4)) * tile + ragged)
         return self._within_budget(extents)
 

@@ -14,6 +14,8 @@ from hwsim.tileir.limits import MAX_LANES, MAX_TOTAL_LANES
 
 COMPARISONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
 REDUCTIONS = ("Add", "SaturatingAdd", "Mul", "Min", "Max", "And", "Or")
+Alignment = tuple[int, int] | None
+"""The modulus and the remainder that are claimed for an access's first index."""
 
 
 class Builder:
@@ -42,12 +44,29 @@ class Builder:
         require(form, known == type, f"{name!r} is {known} elsewhere, but {type} here")
         return self.node(form, "Var", type, (), name)
 
-    def load(self, form: Span, type: Type, buffer: Node, index: Node, predicate: Node | None = None) -> Node:
-        return self.node(form, "Load", type, (buffer, index, *self._access(form, type, buffer, index, predicate)))
+    def load(
+        self,
+        form: Span,
+        type: Type,
+        buffer: Node,
+        index: Node,
+        predicate: Node | None = None,
+        aligned: Alignment = None,
+    ) -> Node:
+        predicates = self._access(form, type, buffer, index, predicate)
+        return self.node(form, "Load", type, (buffer, index, *predicates), aligned)
 
-    def store(self, form: Span, buffer: Node, index: Node, value: Node, predicate: Node | None = None) -> Node:
+    def store(
+        self,
+        form: Span,
+        buffer: Node,
+        index: Node,
+        value: Node,
+        predicate: Node | None = None,
+        aligned: Alignment = None,
+    ) -> Node:
         predicates = self._access(form, value.type, buffer, index, predicate)
-        return self.node(form, "Store", STATEMENT, (buffer, index, value, *predicates))
+        return self.node(form, "Store", STATEMENT, (buffer, index, value, *predicates), aligned)
 
     def ramp(self, form: Span, base: Node, stride: Node, count: int) -> Node:
         require(

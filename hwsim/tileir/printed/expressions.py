@@ -168,7 +168,7 @@ class Expressions:
         handle, format = self.buffer(form)
         type = Type(stored_as(format), index.type.lanes)
         require(form, form.type in (None, type), f"this load is {type}, not {form.type}")
-        loaded = self.builder.load(form, Type(format, type.lanes), handle, index, predicate)
+        loaded = self.builder.load(form, Type(format, type.lanes), handle, index, predicate, form.alignment)
         return self.builder.cast(form, type, loaded) if format is B1 else loaded
 
     def _call(self, form: Form) -> Walk[Value]:

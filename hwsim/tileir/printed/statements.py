@@ -120,7 +120,7 @@ class Statements:
             raise form.unsupported(f"{form.text} holds several types, and Halide does not print which a load reads.")
         if format is B1 and value.format is stored_as(B1):
             value = self._build.cast(form, Type(B1, value.type.lanes), value)
-        return [self._build.store(form, handle, index, value, *predicates)]
+        return [self._build.store(form, handle, index, value, predicates[0] if predicates else None, form.alignment)]
 
     def _allocate(self, form: Form) -> Walk[list[Node]]:
         assert form.type is not None

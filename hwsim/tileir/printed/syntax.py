@@ -54,6 +54,8 @@ class Form(Span):
     parts: list[Form] = field(default_factory=list)
     type: Type | None = None
     """If one is printed."""
+    alignment: tuple[int, int] | None = None
+    """The modulus and the remainder that a load or a store claims for its first index."""
 
 
 class Function(NamedTuple):
@@ -191,7 +193,9 @@ class _Parser:
             raise target.unsupported(f"a store to {target.excerpt} {_EARLY_FIX}")
         self.tokens.expect("=")
         parts = [target.parts[0], (yield self._expression()), *predicates]
-        return Form(target.source, target.start, self.tokens.last.end, "store", target.text, parts)
+        return Form(
+            target.source, target.start, self.tokens.last.end, "store", target.text, parts, None, target.alignment
+        )
 
     def _loop(self) -> Walk[Form]:
         tokens, first = self.tokens, self.tokens.take()
@@ -294,16 +298,23 @@ class _Parser:
             return self._form(first, "call", tokens.take().text[:-1], (yield from self._arguments()), type)
         if token.kind != "name":
             raise tokens.unexpected("an expression")
+        if re.fullmatch(r"\d+_[iu]\d+", token.text):
+            raise tokens.here.unsupported(
+                "a Halide after 21 printed this, and its loops mean otherwise. Use Halide 21."
+            )
         tokens.take()
         if not tokens.accept("["):
             return self._form(first, "name", token.text, type=type)
         parts = [(yield self._expression())]
-        if tokens.accept("aligned("):
-            yield from self._arguments(2)
+        claim = (yield from self._arguments(2)) if tokens.accept("aligned(") else []
+        if not all(number.text.isdecimal() and len(number.text) < 19 for number in claim):
+            raise claim[0].malformed("an alignment is a modulus and a remainder. Write one such as aligned(8, 0).")
         tokens.expect("]")
         if tokens.accept("if"):
             parts.append((yield self._unary()))
-        return self._form(first, "load", token.text, parts, type)
+        load = self._form(first, "load", token.text, parts, type)
+        load.alignment = (int(claim[0].text), int(claim[1].text)) if claim else None
+        return load
 
     def _type(self, token: Token) -> Type:
         here = Span(self.tokens.source, token.start, token.end)

@@ -53,7 +53,8 @@ class Buffer:
         """Where these elements are in `codes`, once they are known to exist."""
         if not indices.size:
             return indices
-        low, high, size = int(indices.min()), int(indices.max()), self.codes.size
+        low, high = (indices.item(),) * 2 if indices.size == 1 else (int(indices.min()), int(indices.max()))
+        size = self.codes.size
         if low < -self.origin:
             raise Fault(
                 "out-of-bounds",
@@ -62,7 +63,8 @@ class Buffer:
         if high + self.origin >= (size if self._supply is None else MAX_ELEMENTS):
             extent = f"its {size} elements" if self._supply is None else f"the {MAX_ELEMENTS} that a buffer may have"
             raise Fault("out-of-bounds", f"{self.name}[{high}] is {verb}, outside {extent}. Check the index.")
-        self.grow(high + 1)
+        if high >= size:
+            self.grow(high + 1)
         return indices + self.origin if self.origin else indices
 
     def grow(self, size: int) -> None:

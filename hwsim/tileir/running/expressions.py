@@ -94,7 +94,7 @@ class Expressions:
         return self._steering(self.lanes(root, frame))
 
     def _steering(self, value: Lanes) -> Array:
-        self.is_steered |= value.drift is not None and bool(value.drift.any())
+        self.is_steered |= _has_drift(value)
         return numbers(value)
 
     def _apply(self, node: Node, frame: Frame, operands: list[Any]) -> Any:
@@ -107,11 +107,11 @@ class Expressions:
             return operands[3]
         if op == "Call":
             return self._intrinsic(node, frame, operands)
+        if op == "Load":
+            return self._load(node, frame, *map(vector, operands))
         if op == "Store":
             return self._store(node, frame, *operands)
         match op, [vector(operand) for operand in operands]:
-            case "Load", [pointer, index, *predicate]:
-                return self._load(node, frame, pointer, index, *predicate)
             case "Cast", [x]:
                 return drift.applied(partial(cast, target=node.format), x)
             case "Broadcast", [x]:
@@ -190,7 +190,7 @@ class Expressions:
         self, node: Node, frame: Frame, pointer: Pointer, index: Lanes, predicate: Lanes | None = None
     ) -> Lanes | Tile:
         mask = None if predicate is None else self._steering(predicate) != 0
-        value = self._memory.load(node, frame, pointer, _indices(index), mask)
+        value = self._memory.load(node, frame, pointer, self._indices(node, index), mask)
         if index.drift is not None:
             return Lanes.of(value, np.where(index.drift > 0, np.inf, value.bound))
         if (shape := pointer.buffer.tile_shape) is not None:
@@ -207,13 +207,21 @@ class Expressions:
         predicate: Lanes | None = None,
     ) -> None:
         mask = None if predicate is None else self._steering(vector(predicate)) != 0
-        self._steering(vector(index))
-        self._memory.store(node, frame, pointer, _indices(vector(index)), vector(value), mask)
+        self.is_steered |= _has_drift(vector(index))
+        self._memory.store(node, frame, pointer, self._indices(node, vector(index)), vector(value), mask)
         if isinstance(value, Tile) and node.buffer.op == "Allocate" and node.buffer.detail.is_tile:
             is_one_tile = (pointer.buffer.codes.size if pointer.sizes is None else pointer.sizes.max()) == index.shape[
                 1
             ]
             pointer.buffer.tile_shape = value.shape if is_one_tile else None
+
+    def _indices(self, access: Node, index: Lanes) -> Array:
+        indices = np.minimum(numbers(index), 2**62).astype(np.int64) if index.format.bits == 64 else numbers(index)
+        if access.detail is not None and ((indices[:, 0] - access.detail[1]) % access.detail[0]).any():
+            self.notes[
+                f"the index at line {access.form.line} is not aligned as claimed, so compiled code may crash"
+            ] = None
+        return indices
 
     def _intrinsic(self, node: Node, frame: Frame, operands: list[Any]) -> Lanes | Tile:
         name, context = (
@@ -268,8 +276,8 @@ def placed(fault: Fault, node: Node, frame: Frame) -> Fault:
     return fault.reworded(node.form.placed(f"with {counts}, {fault}" if counts else str(fault)))
 
 
-def _indices(index: Lanes) -> Array:
-    return np.minimum(numbers(index), 2**62).astype(np.int64) if index.format.bits == 64 else numbers(index)
+def _has_drift(value: Lanes) -> bool:
+    return value.drift is not None and bool(value.drift.any())
 
 
 def _side_by_side(arrays: list[Array]) -> Array:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from hwsim.tileir.ir.nodes import Node, nodes_under
+from hwsim.tileir.ir.nodes import FRESH_BUFFER, Node, nodes_under
 from hwsim.tileir.ir.signatures import stored_format
 
-_NEVER_CONSTANT = {"Bound", "Load", "Store", "Call", "Branch", "Error", "V", "ExprVar"}
+_NEVER_CONSTANT = {"Bound", "Load", "Store", "Call", "Branch", "Error", "ExprVar"}
 
 
 class Step(NamedTuple):
@@ -25,6 +25,7 @@ def plan_of(root: Node) -> list[Step]:
     for node in nodes_under([root], _operands):
         operands = tuple(numbers[operand] for operand in _operands(node))
         is_constant = node.op not in _NEVER_CONSTANT and all(steps[number].is_constant for number in operands)
+        is_constant &= not (node.op == "V" and node.detail == FRESH_BUFFER)
         numbers[node] = len(steps)
         steps.append(Step(node, operands, is_constant))
     return steps
