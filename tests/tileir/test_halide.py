@@ -110,6 +110,14 @@ def test_the_amx_lowering_assumes_that_b_is_packed():
     assert (evaluate(sides[0], example.buffers, example.variables).buffers[name] == a @ b).all()
 
 
+@pytest.mark.long
+def test_a_constraint_on_b_leaves_no_layout_on_which_they_differ():
+    plain, on_amx = (amx_matmul(each, S8, S8) for each in (False, True))
+    _, b = on_amx.images
+    b.dim(0).set_min(0).dim(1).set_min(0).set_stride(4).dim(2).set_min(0)
+    assert str(check(plain.text(AMX), on_amx.text(AMX), trials=6)) == "No difference in 6 trials."
+
+
 FAULTS = {
     "A's stride is B's": (r"(tile_load\(8, 8, a, .*?), a.stride.1\)", r"\1, b.stride.2)"),
     "A is taken as dense": (r"(tile_load\(8, 8, a, .*?), a.stride.1\)", r"\1, 32)"),

@@ -237,6 +237,12 @@ def test_a_store_that_no_trial_reaches_is_named():
     assert "no trial ran the stores of after at line 9" in str(check(DOUBLE, guarded, trials=2))
 
 
+def test_a_pinned_array_bounds_the_sizes_tried():
+    assert check(DOUBLE, DOUBLE.replace("a[x]*2", "a[x] + a[x]"), {"a": np.int32([1, 2, 3])}, trials=6)
+    built_in = pipeline("out[0] = a[5]*2").replace("let a.extent.0", "//")
+    assert not check(built_in, built_in.replace("[5]", "[4]"), {"a": np.arange(6, dtype=np.int32).reshape(2, 3)})
+
+
 def test_a_specialisation_is_tried():
     special = DOUBLE.replace("out[x] = a[x]*2", "out[x] = select(out.extent.0 == 100, 0, a[x]*2)")
     assert check(DOUBLE, special).counterexample.buffers["out"].shape == (100,)

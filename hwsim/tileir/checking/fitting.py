@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -41,6 +40,8 @@ class Guess:
     """Those that are not derived from the extents."""
     spans: dict[int, int] | None = None
     """If a pipeline has strides built in: how far it reaches in dimension 0, and in each with a stride of its own."""
+    pinned: Layout | None = None
+    """That of the caller's array."""
 
     def numbers(self, kind: str) -> list[int] | dict[int, int]:
         """Those that a `Field` of this kind is one of."""
@@ -48,6 +49,8 @@ class Guess:
 
     @property
     def layout(self) -> Layout:
+        if self.pinned is not None:
+            return self.pinned
         extents = [max(1, extent) for extent in self.extents]
         if self.spans is None:
             lengths = [
@@ -115,8 +118,10 @@ class Fitting:
         """An assertion may object to any change. Otherwise an input that has grown matters only if its size is used."""
         if program.is_guarded:
             return bool(self._changed)
-        sizes = (re.sub(r"\.min(\.\d+)$", r".extent\1", name) for name in self._changed)
-        return not self._landmarks.structural.isdisjoint(sizes)
+        if not self._changed.isdisjoint(self.variables):
+            return True
+        fields = filter(None, map(Field.named, self._changed))
+        return any(str(field._replace(kind="extent")) in self._landmarks.structural for field in fields)
 
     def _answer(self, failed: list[tuple[Node, Refusal]], outputs: tuple[str, ...]) -> Refusal | None:
         """Do what failed assertions ask for. Gives the first."""
@@ -136,8 +141,8 @@ class Fitting:
                     self._constrained.add(name)
                 case "explicit_bounds_too_small", [_, _, int(low), int(high), _, _]:
                     for name in self._landmarks.sources(condition):
-                        if name.rpartition(".")[0].endswith((".min", ".extent")):
-                            self._set(name, low if ".min." in name else high - low + 1)
+                        if (bounded := Field.named(name)) and bounded.kind != "stride":
+                            self._set(name, low if bounded.kind == "min" else high - low + 1)
                 case function, [str(name), _, limit] if function.startswith("param_too") and name not in self._fixed:
                     if name in self.variables:
                         self.variables[name] = constant(limit, self.variables[name].format)
@@ -195,23 +200,20 @@ class Fitting:
         """An output keeps its min, since what is computed of it moves with that."""
         guess = self.guesses[name]
         start, extent = guess.mins[number], guess.extents[number]
+        min_name, extent_name = (str(Field(name, kind, number)) for kind in ("min", "extent"))
         if extent and start <= needed.low and needed.high < start + extent:
             return
         if is_output:
-            self._set(str(Field(name, "extent", number)), max(needed.high + 1 - min(needed.low, start), extent))
-            if guess.extents[number] == extent:
-                raise Fault(
-                    "out-of-bounds", f"it needs {name} from {needed.low} to {needed.high} in dimension {number}."
-                )
-            return
-        end = max(needed.high + 1, start + extent) if extent else needed.high + 1
-        self._set(
-            str(Field(name, "min", number)),
-            min(needed.low, start) if extent else needed.low - guess.margins.get(number, 0),
-        )
-        if needed.low < guess.mins[number]:
-            raise Fault("out-of-bounds", f"it needs {name} from {needed.low} in dimension {number}, below its min.")
-        self._set(str(Field(name, "extent", number)), end - guess.mins[number])
+            self._set(extent_name, max(needed.high + 1 - min(needed.low, start), extent))
+            is_met = guess.extents[number] > extent
+        else:
+            first = min(needed.low, start) if extent else needed.low - guess.margins.get(number, 0)
+            end = max(needed.high + 1, start + extent) if extent else needed.high + 1
+            self._set(min_name, first)
+            self._set(extent_name, max(1, end - guess.mins[number]))
+            is_met = guess.mins[number] <= needed.low and needed.high < guess.mins[number] + guess.extents[number]
+        if not is_met:
+            raise Fault("out-of-bounds", f"it needs {name} from {needed.low} to {needed.high} in dimension {number}.")
 
     def _set(self, name: str, value: int) -> None:
         field = Field.named(name)

@@ -47,8 +47,10 @@ class Landmarks:
         elif node.op in ("For", "Allocate", "Load", "Store", "Call"):
             deciding = {"For": children[:2], "Load": children[1:], "Store": children[1:2]}.get(node.op, children)
             self.structural.update(name for child in deciding for name in self.sources(child))
-        if node.op == "Call" and node.detail == "tile_matmul" and children[5].source.detail == "tile_load":
-            self.packed.add(children[5].source.buffer_name)
+        if node.op == "Call" and node.detail == "tile_matmul":
+            operand = children[5].source
+            if operand.op == "Call" and operand.detail == "tile_load" and operand.buffer.op == "V":
+                self.packed.add(operand.buffer_name)
 
     def _combined(self, node: Node) -> dict[str, int]:
         sources: dict[str, int] = {}

@@ -57,8 +57,8 @@ class PipelineSearch(Search):
             )
         # Wide values count only where they are exact, and they seldom are if small ones were not.
         if self.concluded(verdict, passed, WIDE_LEVELS if verdict.exact else (), _SPECIAL_TRIALS):
-            verdict.layout_counterexample = self._with_unpacked_operands()
             verdict.notes += self._caveats()
+            verdict.layout_counterexample = self._with_unpacked_operands()
         return verdict
 
     def draw(self, level: Level) -> Inputs:
@@ -108,9 +108,12 @@ class PipelineSearch(Search):
     def _with_unpacked_operands(self) -> Counterexample | None:
         """Halide's AMX lowering ignores the mins of B and the stride of its columns, and asserts nothing about them."""
         for unpacking in get_args(Unpacking) if self.generator.landmarks.packed else ():
-            setup = self.generator.setup(0, unpacking)
+            try:
+                setup = self.generator.setup(0, unpacking)
+            except Fault:
+                continue
             if outcome := self.comparison.differing(self.generator.filled(setup, LEVELS[2])):
-                layouts = {name: setup.layouts[name] for name in self.generator.landmarks.packed & setup.layouts.keys()}
+                layouts = {name: setup.layouts[name] for name in sorted(self.generator.landmarks.packed)}
                 fields = (each for name, layout in layouts.items() for each in layout.unusual_fields(name).items())
                 return replace(outcome.counterexample(), inputs=", ".join(f"{x} = {value}" for x, value in fields))
         return None

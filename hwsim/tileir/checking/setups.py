@@ -61,9 +61,11 @@ class PipelineGenerator(Generator):
             for pipeline in self._pipelines
             for name in pipeline.ranks
         }
+        self._pinned_layouts: dict[str, Layout] = {}
         for name, shape in self.pinned_shapes.items():
             layout = layout_of(name, shape, self._ranks[name], self._pinned_fields)
             self._ranks[name] = len(layout.dimensions)
+            self._pinned_layouts[name] = layout
             self._pinned_fields |= layout.fields(name)
 
     def setup(self, number: int, unpacking: Unpacking | None = None) -> Setup:
@@ -129,6 +131,7 @@ class PipelineGenerator(Generator):
                 guess.gaps[0] = 4
             elif unpacking == "mins" and name in self.landmarks.packed and len(extents) > 1:
                 guess.mins[1] = -1
+                fixed.discard(str(Field(name, "min", 1)))  # an assertion may put it back
         for field, value in self._pinned_fields.items():
             if field.dimension < self._ranks[field.buffer]:
                 guesses[field.buffer].numbers(field.kind)[field.dimension] = value
@@ -151,7 +154,7 @@ class PipelineGenerator(Generator):
         )
 
     def _extents(self, name: str, first_output: Guess | None, is_plain: bool, raggedness: float) -> list[int]:
-        """One to three tiles, and by the chance `raggedness` part of another. An input's stay open, if nothing uses them."""
+        """One to three tiles, and by some chance a ragged end. An input's stay open, unless the pipeline uses them."""
         extents = []
         for number in range(self._ranks[name]):
             field = str(Field(name, "extent", number))
@@ -211,6 +214,7 @@ class PipelineGenerator(Generator):
                 if stride not in self._pinned_fields and any(stride in pipeline.fields for pipeline in users):
                     raise InvalidInput(f"One side has {stride} built in, and no assertion says as what. Pin it.")
                 guess.spans = {}
+        guess.pinned = self._pinned_layouts.get(name)
         return fixed
 
     def _pick(self, options: Sequence[T]) -> T:

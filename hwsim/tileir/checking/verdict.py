@@ -69,9 +69,8 @@ class Verdict:
 
     def __str__(self) -> str:
         if self.equivalent:
-            lines = [
-                f"No difference in {self.trials} {'trial' if self.trials == 1 else 'trials'}{'' if self.exact else ', within rounding error'}."
-            ]
+            trials = f"{self.trials} trials" if self.trials > 1 else "1 trial"
+            lines = [f"No difference in {trials}{'' if self.exact else ', within rounding error'}."]
         else:
             lines = [f"Not equivalent: {self.counterexample or f'after is ill-typed: {self.error}'}".rstrip(".") + "."]
         if self.counterexample and self.counterexample.first_store:

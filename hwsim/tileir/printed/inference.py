@@ -124,10 +124,8 @@ class _Inference:
             self._variables[form.text] = yield self.visit(form.parts[0])
             return (yield self.visit(form.parts[1])) if form.kind == "let-in" else Unknown()
         parts = []
-        for part in form.parts[:1] if form.text in _SHUFFLES and form.kind == "call" else ():
-            parts.append((yield self.visit(part)))
-        for part in form.parts[len(parts) :]:
-            if part.kind != "number" or form.text not in _SHUFFLES:
+        for part in form.parts:
+            if not (form.text in _SHUFFLES and parts and part.kind == "number"):  # an index is no operand
                 parts.append((yield self.visit(part)))
         printed = form.type.format if form.type else None
         match form.kind:

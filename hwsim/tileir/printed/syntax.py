@@ -26,7 +26,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from hwsim.tileir.ir.nodes import ELEMENT_TYPES, HANDLE, Type
@@ -193,9 +193,7 @@ class _Parser:
             raise target.unsupported(f"a store to {target.excerpt} {_EARLY_FIX}")
         self.tokens.expect("=")
         parts = [target.parts[0], (yield self._expression()), *predicates]
-        return Form(
-            target.source, target.start, self.tokens.last.end, "store", target.text, parts, None, target.alignment
-        )
+        return replace(target, end=self.tokens.last.end, kind="store", parts=parts)
 
     def _loop(self) -> Walk[Form]:
         tokens, first = self.tokens, self.tokens.take()
@@ -299,9 +297,7 @@ class _Parser:
         if token.kind != "name":
             raise tokens.unexpected("an expression")
         if re.fullmatch(r"\d+_[iu]\d+", token.text):
-            raise tokens.here.unsupported(
-                "a Halide after 21 printed this, and its loops mean otherwise. Use Halide 21."
-            )
+            raise tokens.here.unsupported("a Halide after 21 printed this, whose loops are not modelled. Use 21.")
         tokens.take()
         if not tokens.accept("["):
             return self._form(first, "name", token.text, type=type)

@@ -26,7 +26,7 @@ def read_program(text: str) -> Program:
             terms.append((None, drive(reader.term(form))))
     terms = [(name, node) for name, node in terms if name not in reader.referenced]
     if not terms:
-        raise ParseError(1, 1, "there is no term here. Write one, or (let name term).")
+        raise ParseError(1, 1, "there is no term here. Write one, or pass what Halide printed.")
     return Program(
         tuple(node for _, node in terms),
         tuple(name for name, _ in terms),
