@@ -123,7 +123,7 @@ class _Inference:
         if form.kind in ("let", "let-in"):
             self._variables[form.text] = yield self.visit(form.parts[0])
             return (yield self.visit(form.parts[1])) if form.kind == "let-in" else Unknown()
-        parts = []
+        parts: list[Unknown] = []
         for part in form.parts:
             if not (form.text in _SHUFFLES and parts and part.kind == "number"):  # an index is no operand
                 parts.append((yield self.visit(part)))
