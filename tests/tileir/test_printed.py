@@ -243,6 +243,14 @@ def test_a_pinned_array_bounds_the_sizes_tried():
     assert not check(built_in, built_in.replace("[5]", "[4]"), {"a": np.arange(6, dtype=np.int32).reshape(2, 3)})
 
 
+def test_without_assertions_no_size_is_less_than_a_tile():
+    tile = "let t = min(x*128, out.extent.0 + -128)\nlet s = min(y*128, out.extent.1 + -128)\n"
+    tile += loop("out[ramp(((s + i)*out.stride.1) + t, 1, 128)] = x128(7)", "for (i, 0, 128)")
+    tiled = loop(loop(tile, "for (x, 0, (out.extent.0 + 127)/128)"), "for (y, 0, (out.extent.1 + 127)/128)")
+    plain = loop(loop("out[(y*out.stride.1) + x] = 7"), "for (y, 0, out.extent.1)")
+    assert check(pipeline(plain, rank=2), pipeline(tiled, rank=2), trials=6)
+
+
 def test_a_specialisation_is_tried():
     special = DOUBLE.replace("out[x] = a[x]*2", "out[x] = select(out.extent.0 == 100, 0, a[x]*2)")
     assert check(DOUBLE, special).counterexample.buffers["out"].shape == (100,)
@@ -280,6 +288,7 @@ def test_types_that_the_text_leaves_open():
         ("produce f {\n f(x) = 1\n}", Unsupported, "line 2.*before storage flattening"),
         ("module name=f\nbuffer cuda_gpu_source_kernels = {\n.version", Unsupported, "line 2.*conceptual_stmt"),
         (pipeline("out[0] = int32(3_u8)"), Unsupported, "a Halide after 21"),
+        (pipeline(loop("out[0] = out[0] + i", "gpu_lane<CUDA> (i, 0, 32)")), Unsupported, "line 6.*no barrier"),
         (DOUBLE * 2, Unsupported, "a second pipeline"),
         (DOUBLE[:-4], ParseError, "the text ends where '}' belongs"),
         (pipeline("out[0] = 1 2"), ParseError, "line 6, column 12: '2' stands where the end of the line belongs"),

@@ -173,15 +173,20 @@ class PipelineGenerator(Generator):
             else:
                 ragged = int(self.rng.integers(1, tile)) if self.rng.random() < raggedness else 0
                 extents.append(int(self.rng.integers(1, 4)) * tile + ragged)
-        return self._within_budget(extents)
+        # Less than a tile is often not allowed, and only an assertion can say so.
+        are_guarded = all(side.is_guarded for side in self._sides)
+        tiles = (self.landmarks.tile(str(Field(name, "extent", number))) for number in range(len(extents)))
+        return self._within_budget(extents, [1 if are_guarded else tile for tile in tiles])
 
-    def _within_budget(self, extents: list[int]) -> list[int]:
+    def _within_budget(self, extents: list[int], least: list[int]) -> list[int]:
         """One dimension, at random, is the last to shrink."""
+        extents = [extent and max(extent, floor) for extent, floor in zip(extents, least, strict=True)]
         spared = self.rng.integers(max(1, len(extents)))
         while math.prod(max(1, extent) for extent in extents) > _MOST_OUTPUT:
-            largest = max(
-                range(len(extents)), key=lambda number: (number != spared and extents[number] > 2, extents[number])
-            )
+            shrinkable = [number for number, extent in enumerate(extents) if extent >= 2 * max(2, least[number])]
+            if not shrinkable:
+                break
+            largest = max(shrinkable, key=lambda number: (number != spared, extents[number]))
             extents[largest] //= 2
         return extents
 

@@ -45,8 +45,7 @@ class Statements:
                 return (yield from self._allocate(form))
             case "free":
                 handle = self._expressions.scope.get(form.text)
-                require(form, handle is not None, f"{form.text!r} is not allocated")
-                if isinstance(handle, Node):
+                if isinstance(handle, Node):  # on a GPU, it may have been merged into another
                     self._expressions.freed.add(handle.source)
                 return []
             case "assert":

@@ -23,6 +23,9 @@ from hwsim.tileir.running.memory import Memory
 from hwsim.tileir.running.plans import Step, plan_of
 from hwsim.tileir.running.tiles import Tile
 
+_LANES_PER_STEP = 1000
+"""Computing so many takes about as long as the interpreter needs for one node."""
+
 
 class Settings(NamedTuple):
     arch: str
@@ -61,7 +64,7 @@ class Expressions:
         self.constants: dict[Node, Any] = {}
         """The values that are the same throughout the run."""
         self.work = 0
-        """The nodes evaluated, counting each once for its whole batch."""
+        """The nodes evaluated. One counts for more if its batch is large."""
         self._plans = plans
         self._fresh: list[Buffer] = []
 
@@ -70,7 +73,8 @@ class Expressions:
         if root not in self._plans:
             self._plans[root] = plan_of(root)
         values: list[Any] = []
-        self.work += len(self._plans[root])
+        lanes = frame.count * (frame.loops[-1].detail.widest if frame.loops else 1)
+        self.work += len(self._plans[root]) * (1 + lanes // _LANES_PER_STEP)
         for node, operands, is_constant in self._plans[root]:
             if node.op == "Bound":
                 values.append(frame[node.detail])

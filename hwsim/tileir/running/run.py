@@ -178,10 +178,10 @@ class Run:
         node, loop = dependence.loop, dependence.loop.detail
         if _is_in_lockstep(loop):
             raise node.form.unsupported(
-                "between two barriers these threads depend on each other, which is not modelled."
+                "these threads depend on each other with no barrier between, which is not modelled."
             )
         self.program.dependent_loops.add(node)
-        if dependence.buffer is not None and loop.kind != "for" and "Atomic" not in loop.ops:
+        if dependence.buffer is not None and loop.kind.startswith(("parallel", "gpu")) and "Atomic" not in loop.ops:
             self.notes[
                 f"iterations of the parallel loop at line {node.form.line} depend on each other through "
                 f"{dependence.buffer.name}, which may be a race. They ran in order"
@@ -195,5 +195,5 @@ def _frame_in(loop: Node, frame: Frame, picks: Array | None) -> Frame:
 
 
 def _is_in_lockstep(loop: Loop) -> bool:
-    """A GPU's threads that meet at a barrier can only run as one batch."""
-    return loop.kind in ("gpu_thread", "gpu_lane") and "Barrier" in loop.ops
+    """A warp's lanes, and threads that meet at a barrier, can only run as one batch."""
+    return loop.kind == "gpu_lane" or (loop.kind == "gpu_thread" and "Barrier" in loop.ops)
