@@ -23,7 +23,8 @@ from hwsim.tileir.running.lanes import Lanes, numbers
 from hwsim.tileir.running.run import Run
 
 _SHOWN = 8
-_LARGE_DIFFERENCE, _MANY_ELEMENTS = 0.01, 0.1
+_LARGE_DIFFERENCE = 0.01
+_MANY_ELEMENTS = 0.1
 """A trial says nothing if rounding could explain differences this large, against the largest value, in so many."""
 
 

@@ -18,7 +18,8 @@ from hwsim.tileir.limits import MAX_ELEMENTS
 from hwsim.tileir.running.expressions import Refusal
 from hwsim.tileir.running.lanes import constant
 
-_ROUNDS, _PROBES = 12, 3
+_ROUNDS = 12
+_PROBES = 3
 """A round of assertions is cheap. A probe runs the whole pipeline, on buffers that may be growing."""
 _PACKED_BYTES = 4
 """AMX's B operand has this many bytes of one column side by side."""

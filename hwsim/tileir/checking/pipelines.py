@@ -16,7 +16,10 @@ from hwsim.tileir.ir.nodes import Node, nodes_under
 
 _LEVELS = (LEVELS[2], LEVELS[0], LEVELS[1], Level(1000, scale=-0.075), LEVELS[3])
 """Real pipelines are seldom exact, so all take turns. The fourth gives f32 images fractions between -1 and 1."""
-_TRIALS_PER_SETUP, _SETUPS_PER_TRIAL, _SPECIAL_TRIALS, _MOST_LISTED = 3, 4, 3, 6
+_TRIALS_PER_SETUP = 3
+_SETUPS_PER_TRIAL = 4
+_SPECIAL_TRIALS = 3
+_MOST_LISTED = 6
 _MOST_WORK = 1_500_000
 """About half a minute."""
 
@@ -55,6 +58,8 @@ class PipelineSearch(Search):
                 f"In {undecided} of {verdict.trials} trials the results differ much, but no more than rounding could "
                 "explain, so hwsim cannot tell. Pin inputs whose sums are exact, or compare the stages one by one."
             )
+        if undecided:
+            verdict.notes += (f"{undecided} of the trials say nothing, since rounding could explain their differences",)
         # Wide values count only where they are exact, and they seldom are if small ones were not.
         if self.concluded(verdict, passed, WIDE_LEVELS if verdict.exact else (), _SPECIAL_TRIALS):
             verdict.notes += self._caveats()

@@ -13,7 +13,9 @@ from hwsim.tileir.checking.inputs import LEVELS, WIDE_LEVELS, Generator, Inputs,
 from hwsim.tileir.checking.shrinking import shrink
 from hwsim.tileir.checking.verdict import Counterexample, Verdict
 
-TRIALS, _DRAWS_PER_TRIAL, _SPECIAL_TRIALS = 30, 50, 12
+TRIALS = 30
+_DRAWS_PER_TRIAL = 50
+_SPECIAL_TRIALS = 12
 
 
 class Search:

@@ -11,7 +11,9 @@ from hwsim.tileir.checking.comparison import Comparison, Outcome
 from hwsim.tileir.checking.inputs import Inputs
 from hwsim.tileir.running.lanes import constant
 
-_MOST_RUNS, _LEAST_RUNS, _MOST_WORK = 200, 4, 200_000
+_MOST_RUNS = 200
+_LEAST_RUNS = 4
+_MOST_WORK = 200_000
 
 
 def shrink(comparison: Comparison, outcome: Outcome, kept: Collection[str]) -> Outcome:
