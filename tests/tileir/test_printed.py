@@ -251,6 +251,10 @@ def test_without_assertions_no_size_is_less_than_a_tile():
     assert check(pipeline(plain, rank=2), pipeline(tiled, rank=2), trials=6)
 
 
+def test_a_pipeline_that_does_nothing_differs():
+    assert "and after does not" in str(check(DOUBLE, pipeline("")))
+
+
 def test_a_specialisation_is_tried():
     special = DOUBLE.replace("out[x] = a[x]*2", "out[x] = select(out.extent.0 == 100, 0, a[x]*2)")
     assert check(DOUBLE, special).counterexample.buffers["out"].shape == (100,)
@@ -300,6 +304,7 @@ def test_types_that_the_text_leaves_open():
         (pipeline(loop("out[0] = 1", "for (x, 0, 2000000000)")), Unsupported, "iterations"),
         (pipeline("allocate t[int32 * 100000 * 100000]"), Unsupported, "elements"),
         ("if (1 < 2) {\n" * 101 + "}\n" * 101, ParseError, "100 deep"),
+        ("if_then_else(2 < 1, 0, " * 600 + "7" + ")" * 600, ParseError, "100 deep"),
         ("min(" * 10**5, ParseError, "2000 deep"),
         ("<html><head>", InvalidInput, "HTML"),
         ("blur.stmt", InvalidInput, "pathlib.Path"),

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from hwsim.numerics.formats import Format
 from hwsim.tileir.ir.program import Program
+from hwsim.tileir.ir.spans import Span
 from hwsim.tileir.parsing import typed
 from hwsim.tileir.printed import syntax
 from hwsim.tileir.printed.inference import Inferred, Unknown, infer
@@ -61,7 +62,7 @@ def agreed_types(before: Untyped, after: Untyped, given: Mapping[str, Format]) -
 
 def merged(before: Program, after: Program) -> Program:
     """A program with the buffers and variables of both, once their types are known to agree."""
-    form = (after.terms or before.terms)[0].form
+    form = after.terms[0].form if after.terms else Span("", 0, 0)
     if (before.pipeline is None) != (after.pipeline is None):
         raise form.malformed("only one side is a whole pipeline. Pass two, or two parts of pipelines.")
     results = [[str(term.type) for term in side.terms if term.gives_value] for side in (before, after)]

@@ -13,6 +13,7 @@ from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.formats import FloatFormat
 from hwsim.tileir.ir.nodes import FRESH_BUFFER, Node
 from hwsim.tileir.ir.signatures import parameter_kind
+from hwsim.tileir.limits import MAX_NESTING
 from hwsim.tileir.running import drift, fragments, functions, tiles
 from hwsim.tileir.running.arithmetic import Arithmetic
 from hwsim.tileir.running.buffers import Buffer, Pointer
@@ -174,6 +175,8 @@ class Expressions:
         return joined(options, lambda arrays: np.select(conditions, arrays, arrays[-1].dtype.type(0)))
 
     def _branch(self, node: Node, frame: Frame, condition: Lanes) -> Lanes:
+        if frame.branches >= MAX_NESTING:
+            raise node.form.malformed(f"conditions may nest {MAX_NESTING} deep. Check a part at a time.")
         holds = frame.spread(self._steering(condition) != 0)
         codes, bound = np.zeros(holds.shape, node.format.code_dtype), None
         for chosen, child in zip((holds, ~holds), node.children[1:], strict=True):
@@ -182,6 +185,7 @@ class Expressions:
             rows = np.asarray(chosen.any(axis=1))
             if (inner := frame.where(rows)) is None:
                 continue
+            inner.branches += 1
             inner.mask = None if chosen[rows].all() else chosen[rows]
             value = self.lanes(child, inner).moved(inner.spread)
             codes[chosen] = value.codes[chosen[rows]]

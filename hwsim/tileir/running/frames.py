@@ -22,6 +22,8 @@ class Frame:
         self.times: Array = np.zeros((1, 1), np.int64) if parent is None else parent.times
         self.loops: tuple[Node, ...] = () if parent is None else parent.loops
         self.mask: Array | None = None
+        self.branches: int = 0 if parent is None else parent.branches
+        """The count of Branches around."""
         if picks is not None:
             self.times = self.times[picks]
 
