@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partialmethod
-from typing import NoReturn
+from functools import cache, partialmethod
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from hwsim.accumulate.engine import ENGINES, engine_for
 from hwsim.amx.config import MAX_ROWS, TILES, TileConfig
 from hwsim.amx.faults import GeneralProtection, InvalidOpcode
-from hwsim.amx.vnni import vnni_unpack
+from hwsim.amx.rows import Rows, rows_in
+from hwsim.amx.vnni import unpacked
 from hwsim.errors import Fault, InvalidInput, Unsupported, check_choice, check_int
-from hwsim.isa.intel import DWORD_BYTES, ROW_BYTES, amx_datapath
+from hwsim.isa.arithmetic import Datapath
+from hwsim.isa.intel import DWORD_BYTES, GENERATIONS, NEWEST_GENERATION, ROW_BYTES, amx_datapath, generation_named
 from hwsim.memory import Memory
 from hwsim.numerics.arrays import Array, ArrayLike, BitArray
 from hwsim.numerics.formats import F16, FORMATS, TypeLike, format_of
@@ -21,16 +24,28 @@ from hwsim.numerics.formats import F16, FORMATS, TypeLike, format_of
 _RELEASED = TileConfig(palette=0)
 
 
+class Product(NamedTuple):
+    """What one multiply did: d = c + a @ b, where b is no longer packed."""
+
+    a: BitArray
+    b: BitArray
+    c: BitArray
+    d: BitArray
+
+
 class TileUnit:
     """Eight tiles of 16 rows x 64 bytes in `data`, and their `config`. Operands are in the C intrinsics' order.
 
     Memory is a `Memory`, or an array whose bytes stand at address 0. Offsets and strides are bytes.
+    A multiply that the `generation` of Xeon lacks raises #UD.
     """
 
-    def __init__(self, *, engine: str = "auto") -> None:
+    def __init__(self, *, generation: str = NEWEST_GENERATION, engine: str = "auto") -> None:
+        self.generation = generation_named(generation)
         self.engine = check_choice("engine", engine, ENGINES)
         self.config = _RELEASED
         self.data = np.zeros((TILES, MAX_ROWS, ROW_BYTES), np.uint8)
+        self.on_multiply: Callable[[Product], object] | None = None
 
     @property
     def start_row(self) -> int:
@@ -40,10 +55,10 @@ class TileUnit:
     def tile(self, tile: int, dtype: TypeLike = "u8") -> Array:
         """A copy of a tile's configured rows, as elements of `dtype`."""
         tile, format = check_int("tile", tile, 0, TILES - 1), format_of(dtype)
-        rows, colsb = self.config.rows[tile], self.config.colsb[tile]
+        colsb = self.config.colsb[tile]
         if format.bits < 8 or 8 * colsb % format.bits:
             raise InvalidInput(f"tmm{tile}'s rows of {colsb} bytes are not whole {format} items. Read them as 'u8'.")
-        return self.data[tile, :rows, :colsb].copy().view(format.dtype)
+        return self._bytes_of(tile).view(format.dtype)
 
     def ldtilecfg(self, config: TileConfig | bytes | ArrayLike) -> None:
         """Configure the tiles, and zero all of them."""
@@ -69,42 +84,51 @@ class TileUnit:
         self.data[tile] = 0
         self._resume_at(0)
 
-    def tileloadd(self, tile: int, memory: Memory | ArrayLike, offset: int = 0, stride: int = ROW_BYTES) -> None:
+    def tileloadd(self, tile: int, memory: Memory | Rows | ArrayLike, offset: int = 0, stride: int = ROW_BYTES) -> None:
         """Rows from start_row on come from `offset + row * stride`. The rest of the tile from there on is zeroed."""
-        space = Memory.over(memory)
+        space = rows_in(memory)
         addresses, colsb = self._row_addresses("TILELOADD", tile, offset, stride)
-        self.data[tile, self.start_row :] = 0
-        for row, address in addresses.items():
-            self._check_row("TILELOADD", space, row, address, colsb)
-            self.data[tile, row, :colsb] = space.read(address, colsb)
+        rows, first = space.read_rows(addresses, colsb), self.start_row
+        self.data[tile, first:] = 0
+        self.data[tile, first : first + len(rows), :colsb] = rows
+        if len(rows) < len(addresses):
+            self._stop_at("TILELOADD", first + len(rows), space.fault(addresses[len(rows)], colsb, is_write=False))
         self._resume_at(0)
 
     tileloaddt1 = tileloadd  # it differs only by a cache hint
 
-    def tilestored(self, tile: int, memory: Memory | ArrayLike, offset: int = 0, stride: int = ROW_BYTES) -> None:
+    def tilestored(
+        self, tile: int, memory: Memory | Rows | ArrayLike, offset: int = 0, stride: int = ROW_BYTES
+    ) -> None:
         """Rows from start_row on go to `offset + row * stride`, in order. An array is written in place."""
-        space = Memory.over(memory, writable=True)
+        space = rows_in(memory, writable=True)
         addresses, colsb = self._row_addresses("TILESTORED", tile, offset, stride)
-        for row, address in addresses.items():
-            self._check_row("TILESTORED", space, row, address, colsb)
-            space.write(address, self.data[tile, row, :colsb])
+        first = self.start_row
+        written = space.write_rows(addresses, self._bytes_of(tile)[first:])
+        if written < len(addresses):
+            self._stop_at("TILESTORED", first + written, space.fault(addresses[written], colsb, is_write=True))
         self._resume_at(0)
 
     def _multiply(self, name: str, a_type: str, b_type: str, c: int, a: int, b: int) -> None:
         """C += A @ B, where B is VNNI-packed."""
+        _check_generation(name, self.generation)
         self._check_shapes(name, c, a, b)
-        path = amx_datapath(FORMATS[a_type], FORMATS[b_type])
-        left, right = self.tile(a, path.a.code_dtype), vnni_unpack(self.tile(b, path.b.code_dtype))
+        path = _datapath(a_type, b_type)
+        left = self._bytes_of(a).view(path.a.code_dtype)
+        right = unpacked(self._bytes_of(b).view(path.b.code_dtype), DWORD_BYTES // left.itemsize)
         if name == "TCMMRLFP16PS":
             left[:, 1::2] ^= F16.sign_bit
         elif name == "TCMMIMFP16PS":
             left = left[:, np.arange(left.shape[1]) ^ 1]
-        total = BitArray(self.tile(c, "u32")[None], path.d)
-        engine = engine_for(path.rule, self.engine, max(2048, total.codes.size) * left.shape[1])
-        result = path.rule.apply(BitArray(left[None], path.a), BitArray(right[None], path.b), total, engine).codes[0]
+        total = self._bytes_of(c).view(np.uint32)
+        engine = engine_for(path.rule, self.engine, max(2048, total.size) * left.shape[1])
+        operands = BitArray(left[None], path.a), BitArray(right[None], path.b), BitArray(total[None], path.d)
+        result = path.rule.apply(*operands, engine)
         self.data[c] = 0
-        self.data[c].view(np.uint32)[: result.shape[0], : result.shape[1]] = result
+        self.data[c].view(np.uint32)[: total.shape[0], : total.shape[1]] = result.codes[0]
         self._resume_at(0)
+        if self.on_multiply:
+            self.on_multiply(Product(*(batch[0] for batch in (*operands, result))))
 
     tdpbssd = partialmethod(_multiply, "TDPBSSD", "s8", "s8")
     tdpbsud = partialmethod(_multiply, "TDPBSUD", "s8", "u8")
@@ -119,6 +143,9 @@ class TileUnit:
         raise Unsupported("No hardware evidence settles AMX's FP8 and TF32 multiplies. Widen the operands to bf16.")
 
     tdpbf8ps = tdpbhf8ps = tdphbf8ps = tdphf8ps = tmmultf32ps = _unmodelled
+
+    def _bytes_of(self, tile: int) -> Array:
+        return self.data[tile, : self.config.rows[tile], : self.config.colsb[tile]].copy()
 
     def _resume_at(self, row: int) -> None:
         if row != self.start_row:
@@ -141,37 +168,46 @@ class TileUnit:
 
     def _check_shapes(self, name: str, c: int, a: int, b: int) -> None:
         (c_rows, c_bytes), (a_rows, a_bytes), (b_rows, b_bytes) = (self._shape(name, tile) for tile in (c, a, b))
-        for broken, reason in (
-            (len({c, a, b}) < 3, f"C, A and B are tmm{c}, tmm{a} and tmm{b}. Use three different tiles"),
-            (c_rows != a_rows, f"C has {c_rows} rows and A {a_rows}. Give both M rows"),
-            (
-                c_bytes != b_bytes,
-                f"C has rows of {c_bytes} bytes and B of {b_bytes}. Give both 4 N bytes, with B VNNI-packed",
-            ),
-            (
-                a_bytes != DWORD_BYTES * b_rows,
-                f"A has rows of {a_bytes} bytes and B has {b_rows} rows. Give B one for every 4 bytes of A",
-            ),
-        ):
-            if broken:
-                raise InvalidOpcode(f"{name} raises #UD: {reason}.")
+        if len({c, a, b}) < 3:
+            reason = f"C, A and B are tmm{c}, tmm{a} and tmm{b}. Use three different tiles"
+        elif c_rows != a_rows:
+            reason = f"C has {c_rows} rows and A {a_rows}. Give both M rows"
+        elif c_bytes != b_bytes:
+            reason = f"C has rows of {c_bytes} bytes and B of {b_bytes}. Give both 4 N bytes, with B VNNI-packed"
+        elif a_bytes != DWORD_BYTES * b_rows:
+            reason = f"A has rows of {a_bytes} bytes and B has {b_rows} rows. Give B one for every 4 bytes of A"
+        else:
+            return
+        raise InvalidOpcode(f"{name} raises #UD: {reason}.")
 
-    def _row_addresses(self, name: str, tile: int, offset: int, stride: int) -> tuple[dict[int, int], int]:
-        """Addresses wrap at 64 bits, so a stride may be negative in either spelling."""
-        offset, stride = (check_int(*given, -(2**63), 2**64 - 1) for given in (("offset", offset), ("stride", stride)))
+    def _row_addresses(self, name: str, tile: int, offset: int, stride: int) -> tuple[list[int], int]:
+        """From start_row on. Addresses wrap at 64 bits, so a stride may be negative in either spelling."""
+        offset = check_int("offset", offset, -(2**63), 2**64 - 1)
+        stride = check_int("stride", stride, -(2**63), 2**64 - 1)
         rows, colsb = self._shape(name, tile)
         if self.start_row >= rows:
             raise InvalidOpcode(
                 f"{name} raises #UD: start_row is {self.start_row}, but tmm{tile} has {rows} rows. Lower it."
             )
-        return {row: (offset + row * stride + 2**63) % 2**64 - 2**63 for row in range(self.start_row, rows)}, colsb
+        return [(offset + row * stride + 2**63) % 2**64 - 2**63 for row in range(self.start_row, rows)], colsb
 
-    def _check_row(self, name: str, space: Memory, row: int, address: int, colsb: int) -> None:
+    def _stop_at(self, name: str, row: int, fault: Fault) -> NoReturn:
         """As on a CPU, a fault leaves the earlier rows done and start_row at this one, so a retry resumes."""
-        if not 0 <= address <= space.size - colsb:
-            self._resume_at(row)
-            raise Fault(
-                "out-of-bounds",
-                f"{name}: row {row} is bytes {address} to {address + colsb}, outside the {space.size} bytes of "
-                f"{space.name}. Check that offset and stride are in bytes. start_row is now {row}.",
-            )
+        self._resume_at(row)
+        raise fault.reworded(
+            f"{name}: row {row} is {fault}. Check that offset and stride are in bytes. start_row is now {row}."
+        )
+
+
+@cache
+def _datapath(a_type: str, b_type: str) -> Datapath:
+    return amx_datapath(FORMATS[a_type], FORMATS[b_type])
+
+
+@cache
+def _check_generation(name: str, generation: str) -> None:
+    having = [each for each, features in GENERATIONS.items() if any(name in one.mnemonics for one in features)]
+    if generation not in having:
+        raise InvalidOpcode(
+            f"{name} raises #UD: {generation} does not have it. Test CPUID first, or set the generation to {having[0]}."
+        )

@@ -28,11 +28,16 @@ def vnni_pack(b: ArrayLike) -> Array:
 def vnni_unpack(packed: ArrayLike) -> Array:
     """The inverse of `vnni_pack`, with any padding kept."""
     bits, group = _read(packed)
-    *outer, rows, length = bits.shape
-    if length % group:
+    if (length := bits.shape[-1]) % group:
         raise InvalidInput(f"Rows of {length} {bits.format} elements are not whole words. Pass a multiple of {group}.")
+    return unpacked(bits.to_numpy(), group)
+
+
+def unpacked(packed: Array, group: int) -> Array:
+    """`vnni_unpack`, for an array whose rows are known to be whole words of `group` elements."""
+    *outer, rows, length = packed.shape
     n = length // group
-    return bits.to_numpy().reshape(*outer, rows, n, group).swapaxes(-1, -2).copy().reshape(*outer, rows * group, n)
+    return packed.reshape(*outer, rows, n, group).swapaxes(-1, -2).copy().reshape(*outer, rows * group, n)
 
 
 def vnni_positions(dtype: TypeLike, k: int, n: int) -> Array:

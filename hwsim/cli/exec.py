@@ -12,9 +12,11 @@ from xml.etree import ElementTree
 import typer
 
 from hwsim.cli.output import AcceptFile, writable
+from hwsim.errors import InvalidInput
 from hwsim.files import printable, write_atomically
-from hwsim.frontends.cuda import supervisor
+from hwsim.frontends import amx
 from hwsim.frontends.session.files import Files
+from hwsim.frontends.session.programs import Ending
 from hwsim.frontends.session.report import MARGIN
 from hwsim.frontends.session.settings import Settings
 from hwsim.frontends.session.summary import Summary
@@ -25,7 +27,10 @@ CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 
 def command(
     program: Annotated[list[str], typer.Argument(help="The program and its arguments.")],
-    arch: Annotated[str | None, typer.Option(help="The chip. By default, sm_90.")] = None,
+    arch: Annotated[str | None, typer.Option(help="A GPU, or amx. By default, sm_90.")] = None,
+    generation: Annotated[
+        str | None, typer.Option(help="For amx: sapphirerapids (the default), graniterapids or graniterapids-d.")
+    ] = None,
     sms: Annotated[int | None, typer.Option(help="How many SMs the device has. By default, the chip's own.")] = None,
     checks: Annotated[
         str | None, typer.Option(help="error (the default), strict (notes too), warn (run on past hazards) or off.")
@@ -35,7 +40,9 @@ def command(
     budget: Annotated[str | None, typer.Option(help="The most instructions for one launch, such as 1e9.")] = None,
     autotune: Annotated[str | None, typer.Option(help="Which of a Triton autotuner's configurations run.")] = None,
     leaks: Annotated[bool, typer.Option("--leaks", help="Count memory that is never freed as an error.")] = False,
-    capture: Annotated[Path | None, typer.Option(help="A folder in which to save each launch.")] = None,
+    capture: Annotated[
+        Path | None, typer.Option(help="A folder in which to save each launch, or AMX multiply.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="End with a line of JSON.")] = False,
     html: Annotated[Path | None, typer.Option(help="A page for the findings, and each kernel's source.")] = None,
     lcov: Annotated[Path | None, typer.Option(help="An lcov file for the lines of CUDA that ran.")] = None,
@@ -44,10 +51,10 @@ def command(
         Path | None, typer.Option(help="A file in which to save the outcome, as JUnit's XML.", callback=writable)
     ] = None,
 ) -> None:
-    """Run a CUDA program, or a Python one, on a simulated GPU. Findings go to standard error.
+    """Run a CUDA program, or a Python one, on a simulated GPU; or any program with simulated AMX.
 
-    The exit status is 1 after a finding, 2 if hwsim could not do some of the program's work, and otherwise the
-    program's own. A setting that is not given comes from the nearest hwsim.toml.
+    Findings go to standard error. The exit status is 1 after a finding, 2 if hwsim could not do some of the program's
+    work, and otherwise the program's own. A setting that is not given comes from the nearest hwsim.toml.
 
     \b
     Example:
@@ -57,6 +64,7 @@ def command(
     settings = Settings.of(
         accept,
         arch=arch,
+        generation=generation,
         sms=sms,
         checks=checks,
         max_steps=max_steps,
@@ -66,22 +74,41 @@ def command(
         watch=line,
         keeps_exercises=files.need_exercises,
     )
-    watch = None
-    if capture:
-        from hwsim.conform.capture import Capture
-
-        watch = Capture(capture).watching
-    own_status, summary = supervisor.run(program, settings, os.environ, watch)
+    if settings.arch == "amx":
+        for_gpus = {"sms": sms, "max-steps": max_steps, "budget": budget, "autotune": autotune, "leaks": leaks}
+        _refuse_options(settings.arch, {**for_gpus, "lcov": lcov, "watch": line})
+        own_status, summary = amx.run(program, settings, os.environ, capture)
+    else:
+        _refuse_options(settings.arch, {"generation": generation})
+        own_status, summary = _run_on_gpu(program, settings, capture)
     status = summary.status or own_status
     if as_json:
         print(json.dumps({"ok": status == 0, "status": own_status, **summary.to_json()}))
     elif not summary.is_empty:
-        for line in [*(f"hwsim: {remark}" for remark in summary.remarks), summary.headline]:
+        remarks = [f"hwsim: {remark}" for remark in summary.remarks]
+        for line in [*remarks, *summary.instruction_counts, summary.headline]:
             print(f"{MARGIN}{printable(line)}", file=sys.stderr)
     files.write(summary)
     if junit:
         write_atomically(junit, _junit(program, summary, status))
     raise typer.Exit(status)
+
+
+def _refuse_options(arch: str, options: dict[str, object]) -> None:
+    for name, value in options.items():
+        if value:
+            raise InvalidInput(f"--{name} does not apply to {arch}. Leave it out, or change --arch.")
+
+
+def _run_on_gpu(program: list[str], settings: Settings, capture: Path | None) -> Ending:
+    from hwsim.frontends.cuda import supervisor  # it is slow to import
+
+    watch = None
+    if capture:
+        from hwsim.conform.capture import Capture
+
+        watch = Capture(capture).watching
+    return supervisor.run(program, settings, os.environ, watch)
 
 
 def _junit(program: list[str], summary: Summary, status: int) -> bytes:

@@ -237,6 +237,17 @@ class Problem(Enum):
         "Allocate the largest first.",
     )
 
+    NO_TILE_PERMISSION = (
+        "tile-permission",
+        "{this.place} uses the tiles, and this process has not asked Linux for them. On a Xeon it gets SIGILL.",
+        "Call syscall(SYS_arch_prctl, 0x1023, 18) first, and again after an exec.",
+    )
+    ZEROED_TILE = (
+        "zeroed-tile",
+        "{this.place} reads {this.where}, whose contents {other.place} has zeroed.",
+        "Load the tile again after that, or use TILEZERO if zero is meant.",
+    )
+
     def __init__(self, code: str, cause: str, fix: str) -> None:
         self.code = code
         self._cause = cause

@@ -17,7 +17,7 @@ Accepted = Sequence[Accept | Mapping[str, str]] | str | os.PathLike[str] | None
 """Entries, or the file that has them. None stands for the nearest such file."""
 
 _OWN_FILE, _PROJECT_FILE = "hwsim.toml", "pyproject.toml"
-SESSION_SETTINGS = ("arch", "sms", "checks", "max_steps", "budget", "autotune", "leaks")
+SESSION_SETTINGS = ("arch", "sms", "checks", "max_steps", "budget", "autotune", "leaks", "generation")
 """They are for the front ends. A launch from the library heeds only the accept entries."""
 
 

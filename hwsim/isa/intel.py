@@ -1,9 +1,12 @@
-"""AMX's multiplies, as arithmetic."""
+"""AMX's generations, and its multiplies as arithmetic."""
 
 from __future__ import annotations
 
+import re
+from typing import NamedTuple
+
 from hwsim.accumulate import IntegerRule, Rule, TwoChainRule
-from hwsim.errors import IllegalInstruction, InvalidInput, Unsupported, check_int
+from hwsim.errors import IllegalInstruction, InvalidInput, Unsupported, check_int, unknown_name
 from hwsim.isa.arithmetic import Datapath, input_class
 from hwsim.numerics.formats import E4M3, E5M2, TF32, Format
 
@@ -17,6 +20,42 @@ MNEMONICS = {
     ("bf16", "bf16"): "TDPBF16PS",
     ("f16", "f16"): "TDPFP16PS",
 }
+
+
+class Feature(NamedTuple):
+    """A group of instructions, and where CPUID reports it: in leaf 7, at this subleaf, register and bit."""
+
+    name: str
+    subleaf: int
+    register: str
+    bit: int
+    mnemonics: tuple[str, ...] = ()
+    """Its multiplies."""
+
+
+AMX_TILE = Feature("AMX-TILE", 0, "edx", 24)
+AMX_INT8 = Feature("AMX-INT8", 0, "edx", 25, ("TDPBSSD", "TDPBSUD", "TDPBUSD", "TDPBUUD"))
+AMX_BF16 = Feature("AMX-BF16", 0, "edx", 22, ("TDPBF16PS",))
+AMX_FP16 = Feature("AMX-FP16", 1, "eax", 21, ("TDPFP16PS",))
+AMX_COMPLEX = Feature("AMX-COMPLEX", 1, "edx", 8, ("TCMMRLFP16PS", "TCMMIMFP16PS"))
+FEATURES = AMX_TILE, AMX_INT8, AMX_BF16, AMX_FP16, AMX_COMPLEX
+
+GENERATIONS = {
+    "sapphirerapids": (AMX_TILE, AMX_INT8, AMX_BF16),
+    "emeraldrapids": (AMX_TILE, AMX_INT8, AMX_BF16),
+    "graniterapids": (AMX_TILE, AMX_INT8, AMX_BF16, AMX_FP16),
+    "graniterapids-d": (AMX_TILE, AMX_INT8, AMX_BF16, AMX_FP16, AMX_COMPLEX),
+}
+"""From the oldest on, by the names that GCC's and Clang's -march gives them."""
+OLDEST_GENERATION, *_, NEWEST_GENERATION = GENERATIONS
+
+
+def generation_named(name: object) -> str:
+    """In any letter case, and with or without spaces and dashes."""
+    for generation in GENERATIONS:
+        if re.sub("[-_ ]", "", str(name).lower()) == generation.replace("-", ""):
+            return generation
+    raise unknown_name("generation", name, GENERATIONS)
 
 
 def amx_datapath(a: Format, b: Format, k_step: int | None = None) -> Datapath:

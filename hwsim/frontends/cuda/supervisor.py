@@ -21,7 +21,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from shutil import rmtree
-from typing import NamedTuple
 
 from hwsim.errors import InvalidInput, Unsupported
 from hwsim.frontends import child
@@ -31,20 +30,20 @@ from hwsim.frontends.cuda.driver import Driver, Watch
 from hwsim.frontends.cuda.environment import with_stand_ins
 from hwsim.frontends.cuda.hosting import HOSTS_CUDA
 from hwsim.frontends.cuda.libraries import stand_ins
-from hwsim.frontends.session.report import Event, Report
+from hwsim.frontends.session.programs import (
+    SECONDS_TO_TIDY_UP,
+    Ending,
+    cannot_run,
+    ended_by_signal,
+    interruptions,
+    needs_passing_on,
+)
+from hwsim.frontends.session.report import Report
 from hwsim.frontends.session.session import Session
 from hwsim.frontends.session.settings import Settings
 from hwsim.frontends.session.summary import Summary
 
-_SECONDS_TO_TIDY_UP = 2.0
 _LOG = "report"
-
-
-class Ending(NamedTuple):
-    """`status` is the program's own, as a shell gives it: 128 and the number of a signal that ended it."""
-
-    status: int
-    summary: Summary
 
 
 def run(command: Sequence[str], settings: Settings, environment: Mapping[str, str], watch: Watch | None) -> Ending:
@@ -65,12 +64,12 @@ def run(command: Sequence[str], settings: Settings, environment: Mapping[str, st
             status = _run_program(command, with_stand_ins({**environment, **for_python}, libraries, address))
             if status < 0:
                 _kill_processes_of(address)
-                report.add(Event("warning", command[0], f"A signal ended it: {signal.strsignal(-status)}."))
+                report.add(ended_by_signal(command[0], -status))
         finally:
             server.terminate()
             server.join()
         report.catch_up()
-        return Ending(128 - status if status < 0 else status, summary)
+        return Ending.of(status, summary)
 
 
 @contextmanager
@@ -113,32 +112,20 @@ def _run_program(command: Sequence[str], environment: dict[str, str]) -> int:
     try:
         program = subprocess.Popen(command, env=environment, close_fds=False)  # make's jobserver is an open pipe
     except OSError as error:
-        hint = f" Did you mean ./{command[0]}?" if "/" not in command[0] and Path(command[0]).is_file() else ""
-        raise InvalidInput(f"Cannot run {command[0]}: {error.strerror}.{hint}") from None
-    endings = [
-        each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN
-    ]
-    handlers = {number: signal.signal(number, interrupt) for number in endings}
+        raise cannot_run(command[0], error) from None
+    handlers = {number: signal.signal(number, interrupt) for number in interruptions()}
     try:
         return program.wait()
     except _Interrupted as interrupted:
-        if interrupted.args[0] != signal.SIGINT or not _is_in_foreground():  # or else it has had the Ctrl-C itself
+        if needs_passing_on(interrupted.args[0]):
             program.send_signal(interrupted.args[0])
         with suppress(subprocess.TimeoutExpired, _Interrupted):
-            program.wait(_SECONDS_TO_TIDY_UP)
+            program.wait(SECONDS_TO_TIDY_UP)
         program.kill()
         return -int(interrupted.args[0])
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-
-
-def _is_in_foreground() -> bool:
-    try:
-        with Path("/dev/tty").open("rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
 
 
 def _kill_processes_of(address: str) -> None:

@@ -12,7 +12,8 @@ from hwsim.errors import InvalidInput, check_choice, check_int, unknown_name
 from hwsim.findings import Accept
 from hwsim.findings.ledger import CHECKS
 from hwsim.findings.settings import SESSION_SETTINGS, Accepted, accepted_entries, nearest_settings
-from hwsim.isa.chips import DEFAULT_ARCH
+from hwsim.isa.chips import DEFAULT_ARCH, is_amx
+from hwsim.isa.intel import OLDEST_GENERATION, generation_named
 from hwsim.ptx import Device, Kernel
 from hwsim.ptx.host.kernel import DEFAULT_MAX_STEPS
 from hwsim.ptx.host.source_lines import SourceLine
@@ -35,6 +36,8 @@ class Settings:
     launch_options: Mapping[str, Any] = field(default_factory=dict)
     keeps_exercises: bool = False
     """For a report page, or an lcov file."""
+    generation: str = OLDEST_GENERATION
+    """Of the Xeon, if the `arch` is amx."""
 
     @classmethod
     def of(cls, accept: Accepted = None, *, keeps_exercises: bool = False, **given: Any) -> Settings:
@@ -56,10 +59,8 @@ class Settings:
         for line in (options.get("watch"), options.get("stop_at")):
             if isinstance(line, str):
                 SourceLine.parse(line)
-        device = Device(given.get("arch", DEFAULT_ARCH), given.get("sms"))
         return cls(
-            device.arch,
-            device.sms,
+            *_arch_and_sms(given.get("arch", DEFAULT_ARCH), given.get("sms")),
             check_choice("checks", given.get("checks", "error"), CHECKS),
             accept,
             _count("max_steps", given.get("max_steps", DEFAULT_MAX_STEPS)),
@@ -67,6 +68,7 @@ class Settings:
             _autotune_choice(given.get("autotune", "all")),
             check_choice("leaks", given.get("leaks", False), (False, True)),
             options,
+            generation=generation_named(given.get("generation", OLDEST_GENERATION)),
         )
 
     @property
@@ -81,6 +83,13 @@ class Settings:
     def from_json(cls, text: str) -> Settings:
         fields = json.loads(text)
         return cls(**{**fields, "accept": accepted_entries(fields["accept"])})
+
+
+def _arch_and_sms(arch: str, sms: int | None) -> tuple[str, int]:
+    if is_amx(arch):
+        return "amx", 0
+    device = Device(arch, sms)
+    return device.arch, device.sms
 
 
 def _count(name: str, value: Any) -> int:

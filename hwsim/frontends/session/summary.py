@@ -60,6 +60,8 @@ class Summary:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.launches: Counter[str] = Counter()
+        self.instructions: Counter[str] = Counter()
+        """AMX's tile instructions, by mnemonic."""
         self.exercises: dict[str, Exercise] = {}
         self._events: dict[Hashable, Event] = {}
 
@@ -73,6 +75,7 @@ class Summary:
 
     def merge(self, other: Summary) -> None:
         self.launches += other.launches
+        self.instructions += other.instructions
         self._events = other._events | self._events
         for name, exercise in other.exercises.items():
             self._add_exercise(name, exercise)
@@ -115,19 +118,29 @@ class Summary:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.launches or self._events)
+        return not (self.launches or self.instructions or self._events)
 
     @property
     def headline(self) -> str:
-        counts = [counted(self.launches.total(), "launch", "launches")]
+        if self.settings.arch == "amx":
+            chip = f"amx ({self.settings.generation})"
+            counts = [counted(self.instructions.total(), "tile instruction", "tile instructions")]
+        else:
+            chip = self.settings.arch
+            counts = [counted(self.launches.total(), "launch", "launches")]
         for kind, words in _WORDS.items():
             if (events := self.events(kind)) or kind == "error":
                 counts.append(counted(len(events), words.one, words.many))
-        return f"hwsim on {self.settings.arch}: {', '.join(counts)}"
+        return f"hwsim on {chip}: {', '.join(counts)}"
+
+    @property
+    def instruction_counts(self) -> list[str]:
+        """A line for each mnemonic, the commonest first."""
+        return [f"{count:>12,} {mnemonic}" for mnemonic, count in self.instructions.most_common()]
 
     def lines(self, *, verbose: bool = False) -> Iterator[str]:
         """Unless `verbose`, each list is cut short, and only errors come with their messages."""
-        lines = [self.headline]
+        lines = [self.headline, *self.instruction_counts]
         for kind, words in _WORDS.items():
             entries = sorted({_entry(event, is_long=verbose or kind == "error") for event in self.events(kind)})
             lines += _section(words.title, entries, None if verbose else _SHOWN)
@@ -141,10 +154,12 @@ class Summary:
 
     def to_json(self) -> dict[str, Any]:
         lists = {words.key: [_to_json(event) for event in self.events(kind)] for kind, words in _WORDS.items()}
-        return {"launches": self.launches, **lists, "unmatched": [asdict(entry) for entry in self.unmatched]}
+        work = {"instructions": self.instructions} if self.settings.arch == "amx" else {"launches": self.launches}
+        return {**work, **lists, "unmatched": [asdict(entry) for entry in self.unmatched]}
 
     def junit_properties(self) -> list[tuple[str, str]]:
         properties = [("hwsim.arch", self.settings.arch), ("hwsim.launches", str(self.launches.total()))]
+        properties += [(f"hwsim.{mnemonic}", str(count)) for mnemonic, count in self.instructions.items()]
         for kind in _WORDS:
             properties += [(f"hwsim.{kind}", printable(_entry(event, is_long=True))) for event in self.events(kind)]
         return properties
