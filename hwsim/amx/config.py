@@ -89,6 +89,9 @@ class TileConfig:
 
     def explain(self) -> str:
         """Each tile's shape in bytes and elements, and whatever would fault."""
+        return "\n".join([self.describe_tiles(), *(f"#GP: {problem}" for problem in self.problems())])
+
+    def describe_tiles(self) -> str:
         if not self.palette:
             return "palette 0: loading it releases the tiles"
         lines = [f"palette {self.palette}, start_row {self.start_row}"]
@@ -101,7 +104,7 @@ class TileConfig:
                     else elements
                 )
                 lines.append(f"tmm{tile}: {rows} rows x {colsb} bytes; {use}")
-        return "\n".join([*lines, *(f"#GP: {problem}" for problem in self.problems())])
+        return "\n".join(lines)
 
     __bytes__ = encode
     __str__ = explain

@@ -36,10 +36,10 @@ def run(command: Sequence[str], settings: Settings, environment: Mapping[str, st
     """Call it from the main thread of a process with no other children, since it handles signals and waits for all."""
     if sys.platform != "linux" or platform.machine() != "x86_64":
         raise Unsupported("AMX programs need Linux on x86-64. Use WSL or a virtual machine, or hwsim.amx.TileUnit.")
-    if not find_spec("iced_x86"):
+    if not (find_spec("iced_x86") and find_spec("elftools")):
         raise InvalidInput(
-            "AMX programs need a decoder. Install the 'amx' extra: pip install '.[amx]' in a checkout of hwsim, or "
-            "pip install iced-x86."
+            "AMX programs need the 'amx' extra. Run pip install '.[amx]' in a checkout of hwsim, or "
+            "pip install iced-x86 pyelftools."
         )
     from hwsim.frontends.amx.supervisor import Supervisor
 

@@ -54,7 +54,7 @@ class Site:
 
     def _state(self, fault: Fault, tiles: Tiles) -> str:
         if isinstance(fault, GeneralProtection):
-            return f"The configuration is:\n{tiles.attempted}"
+            return f"The configuration is:\n{tiles.attempted and tiles.attempted.describe_tiles()}"
         if not self.instruction.tiles:
             return ""
         if tiles.is_configured:
