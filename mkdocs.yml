@@ -28,5 +28,6 @@ nav:
       - fragmented-array.md
       - amd.md
       - amx.md
+      - amx-programs.md
   - Reference: [glossary.md, notes.md, api.md, cli.md, opcodes.md, evidence-table.md, benchmarks.md]
   - contributing.md

@@ -6,6 +6,7 @@ import argparse
 import sys
 
 from benchmarks import (
+    amx_programs,
     blackwell,
     conversions,
     interpreter,
@@ -23,6 +24,7 @@ from benchmarks import (
 GROUPS = {
     "gemm": matmul.against_blas,
     "amx": matmul.amx_against_blas,
+    "trap": amx_programs.under_the_trap,
     "scaled": blackwell.scaled_against_blas,
     "awkward": matmul.awkward_values,
     "threads": matmul.thread_scaling,

@@ -136,6 +136,8 @@ def _section(entry: Entry, meaning: str) -> Iterator[str]:
 def _caption(entry: Entry) -> str:
     if entry.language == "python":
         return "In Python:"
+    if entry.language == "c":
+        return "As `cc -mamx-tile example.c && hwsim exec --arch amx --checks strict ./a.out`:"
     if entry.language == "program":
         return "As `hwsim exec --leaks python example.py`:"
     facts = [f"{entry.threads} threads" if entry.threads > 1 else "one thread"]

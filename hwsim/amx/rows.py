@@ -14,7 +14,7 @@ from hwsim.numerics.arrays import Array, ArrayLike
 
 
 class Rows(ABC):
-    """An address is a signed 64-bit number."""
+    """An address is an unsigned 64-bit number."""
 
     @abstractmethod
     def read_rows(self, addresses: Sequence[int], colsb: int) -> Array:
@@ -49,7 +49,8 @@ class _MemoryRows(Rows):
 
     def fault(self, address: int, size: int, *, is_write: bool) -> Fault:
         outside = f"outside the {self._memory.size} bytes of {self._memory.name}"
-        return Fault("out-of-bounds", f"bytes {address} to {address + size}, {outside}")
+        start = address - 2**64 if address >= 2**63 else address
+        return Fault("out-of-bounds", f"bytes {start} to {start + size}, {outside}")
 
     def _in_bounds(self, addresses: Sequence[int], colsb: int) -> list[int]:
-        return list(takewhile(lambda address: 0 <= address <= self._memory.size - colsb, addresses))
+        return list(takewhile(lambda address: address <= self._memory.size - colsb, addresses))

@@ -24,6 +24,13 @@ from hwsim.numerics.formats import F16, FORMATS, TypeLike, format_of
 _RELEASED = TileConfig(palette=0)
 
 
+class Form(NamedTuple):
+    """A multiply's mnemonic, and its arithmetic for one length of A's rows."""
+
+    name: str
+    datapath: Datapath
+
+
 class Product(NamedTuple):
     """What one multiply did: d = c + a @ b, where b is no longer packed."""
 
@@ -45,7 +52,7 @@ class TileUnit:
         self.engine = check_choice("engine", engine, ENGINES)
         self.config = _RELEASED
         self.data = np.zeros((TILES, MAX_ROWS, ROW_BYTES), np.uint8)
-        self.on_multiply: Callable[[Product], object] | None = None
+        self.on_multiply: Callable[[str, Product], object] | None = None
 
     @property
     def start_row(self) -> int:
@@ -113,12 +120,17 @@ class TileUnit:
         """C += A @ B, where B is VNNI-packed."""
         _check_generation(name, self.generation)
         self._check_shapes(name, c, a, b)
-        path = _datapath(a_type, b_type)
-        left = self._bytes_of(a).view(path.a.code_dtype)
-        right = unpacked(self._bytes_of(b).view(path.b.code_dtype), DWORD_BYTES // left.itemsize)
-        if name == "TCMMRLFP16PS":
+        self._accumulate(c, _form(name, a_type, b_type, self.config.colsb[a]), self._bytes_of(a), self._bytes_of(b))
+        self._resume_at(0)
+
+    def _accumulate(self, c: int, form: Form, a: Array, b: Array) -> None:
+        """The operands are bytes. Those of several instructions may be joined along K."""
+        path = form.datapath
+        left = a.view(path.a.code_dtype)
+        right = unpacked(b.view(path.b.code_dtype), DWORD_BYTES // left.itemsize)
+        if form.name == "TCMMRLFP16PS":
             left[:, 1::2] ^= F16.sign_bit
-        elif name == "TCMMIMFP16PS":
+        elif form.name == "TCMMIMFP16PS":
             left = left[:, np.arange(left.shape[1]) ^ 1]
         total = self._bytes_of(c).view(np.uint32)
         engine = engine_for(path.rule, self.engine, max(2048, total.size) * left.shape[1])
@@ -126,9 +138,8 @@ class TileUnit:
         result = path.rule.apply(*operands, engine)
         self.data[c] = 0
         self.data[c].view(np.uint32)[: total.shape[0], : total.shape[1]] = result.codes[0]
-        self._resume_at(0)
         if self.on_multiply:
-            self.on_multiply(Product(*(batch[0] for batch in (*operands, result))))
+            self.on_multiply(form.name, Product(*(batch[0] for batch in (*operands, result))))
 
     tdpbssd = partialmethod(_multiply, "TDPBSSD", "s8", "s8")
     tdpbsud = partialmethod(_multiply, "TDPBSUD", "s8", "u8")
@@ -189,7 +200,7 @@ class TileUnit:
             raise InvalidOpcode(
                 f"{name} raises #UD: start_row is {self.start_row}, but tmm{tile} has {rows} rows. Lower it."
             )
-        return [(offset + row * stride + 2**63) % 2**64 - 2**63 for row in range(self.start_row, rows)], colsb
+        return [(offset + row * stride) % 2**64 for row in range(self.start_row, rows)], colsb
 
     def _stop_at(self, name: str, row: int, fault: Fault) -> NoReturn:
         """As on a CPU, a fault leaves the earlier rows done and start_row at this one, so a retry resumes."""
@@ -200,8 +211,9 @@ class TileUnit:
 
 
 @cache
-def _datapath(a_type: str, b_type: str) -> Datapath:
-    return amx_datapath(FORMATS[a_type], FORMATS[b_type])
+def _form(name: str, a_type: str, b_type: str, a_colsb: int) -> Form:
+    a, b = FORMATS[a_type], FORMATS[b_type]
+    return Form(name, amx_datapath(a, b, k_step=8 * a_colsb // a.bits))
 
 
 @cache

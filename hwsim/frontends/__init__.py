@@ -1,4 +1,4 @@
-"""Stand-ins for a GPU, under which programs and test suites run unchanged.
+"""Stand-ins for a GPU or for AMX, under which programs and test suites run unchanged.
 
 A front end holds no semantics: it turns a framework's calls into calls on one `Session`.
 """

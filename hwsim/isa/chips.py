@@ -170,7 +170,7 @@ def gpu_of(arch: str | Gpu) -> Gpu:
         return arch
     name = _normalised(arch)
     if is_amx(arch):
-        raise InvalidInput("AMX has no PTX instructions. Use hwsim.amx.TileUnit, or matmul(..., arch='amx').")
+        raise InvalidInput("AMX has no PTX instructions. Use hwsim exec --arch amx, hwsim.amx.TileUnit or matmul.")
     if name == "blackwell":
         raise InvalidInput("Blackwell is several chips. Use 'sm_100' (B200), 'sm_103' (B300) or 'sm_120' (RTX 5090).")
     if name in _BY_ALIAS:

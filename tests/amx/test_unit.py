@@ -167,3 +167,15 @@ def test_any_configuration_reads_back_and_explains_itself(image, palette):
 def test_each_refusal_gives_its_reason(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(("generation", "count"), [("sapphirerapids", 5), ("graniterapids", 6), ("graniterapids-d", 8)])
+def test_a_generation_has_just_its_multiplies(generation, count):
+    names = "tdpbssd tdpbsud tdpbusd tdpbuud tdpbf16ps tdpfp16ps tcmmrlfp16ps tcmmimfp16ps"
+    unit = TileUnit(generation=generation)
+    unit.ldtilecfg(TileConfig([1] * 3, [4] * 3))
+    for name in names.split()[:count]:
+        getattr(unit, name)(0, 1, 2)
+    for name in names.split()[count:]:
+        with pytest.raises(InvalidOpcode, match=f"{generation} does not have it"):
+            getattr(unit, name)(0, 1, 2)

@@ -31,7 +31,7 @@ def test_everything_has_an_entry() -> None:
 
 def test_every_example_is_a_diff_that_a_test_runs() -> None:
     for entry in ENTRIES:
-        assert entry.language in ("ptx", "python", "program")
+        assert entry.language in ("ptx", "python", "program", "c")
         assert {line[:2] for line in entry.example.splitlines()} <= {"- ", "+ ", "  ", ""}, entry.name
 
 

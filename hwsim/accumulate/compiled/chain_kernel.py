@@ -7,6 +7,8 @@ with a NaN, go step by step through float64.
 
 from __future__ import annotations
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 from numba import types
 
@@ -36,13 +38,9 @@ def run_chains(a: Array, b: Array, c: Array, depth: int) -> Array:
     """The rule on f32 codes without subnormals."""
     d, (m, n) = np.array(c, order="C"), c.shape[1:]
     rows = (*(count_panels(size) * each for size in (m, n) for each in (depth, 1)), count_panels(n) * m)
-    _run(
-        a.view(np.int32).transpose(0, 2, 1),
-        b.view(np.int32),
-        d.view(np.int32),
-        depth,
-        *(scratch(count, np.int32) for count in rows),
-    )
+    space = scratch(sum(rows), np.int32)  # for one tile, five allocations would take longer than the kernel
+    parts = (space[start:end] for start, end in pairwise(accumulate(rows, initial=0)))
+    _run(a.view(np.int32).transpose(0, 2, 1), b.view(np.int32), d.view(np.int32), depth, *parts)
     return d
 
 

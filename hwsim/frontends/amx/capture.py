@@ -33,7 +33,7 @@ class Capture:
             warn(LintWarning, f"Only the first {MOST_MULTIPLIES:,} multiplies are captured. Use smaller sizes.")
             return
         a, b, c, d = map(_for_numpy, product)
-        np.savez(self._folder / f"{self._last_before + self._count:05}-{mnemonic}.npz", a=a, b=b, c=c, d=d)
+        np.savez(self._folder / f"{self._last_before + self._count:05}-{mnemonic.lower()}.npz", a=a, b=b, c=c, d=d)
 
 
 def _for_numpy(matrix: BitArray) -> Array:

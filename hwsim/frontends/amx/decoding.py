@@ -51,14 +51,14 @@ class Address(NamedTuple):
     bits: int
 
     def start_and_stride(self, registers: Registers) -> tuple[int, int]:
-        """A tile's load or store takes the scaled index for its stride. Both are signed."""
+        """A tile's load or store takes the scaled index for its stride, which is signed."""
         start = self.displacement + (getattr(registers, self.base_register) if self.base_register else 0)
         stride = self.scale * getattr(registers, self.index_register) if self.index_register else 0
         segment = getattr(registers, self.segment) if self.segment else 0
-        return _signed(segment + start % 2**self.bits, 64), _signed(stride, self.bits)
+        return (segment + start % 2**self.bits) % 2**64, _signed(stride, self.bits)
 
     def whole(self, registers: Registers) -> int:
-        return _signed(sum(self.start_and_stride(registers)), 64)
+        return sum(self.start_and_stride(registers)) % 2**64
 
 
 class Instruction(NamedTuple):
@@ -80,7 +80,7 @@ def decode(code: bytes) -> Instruction:
         if re.match(pattern, code, re.DOTALL):
             return Instruction(Kind.UNMODELLED, "", f"the instruction {code[:5].hex(' ')}", feature=feature)
     decoded = iced.Decoder(64, code, DecoderOptions.NO_INVALID_CHECK).decode()
-    mnemonic, text = _MNEMONICS[decoded.mnemonic].lower(), f"{decoded:ns}"
+    mnemonic, text = _MNEMONICS[decoded.mnemonic].lower(), f"{decoded:nsr}"
     feature = _FEATURES[decoded.cpuid_features()[-1]].replace("_", "-")
     is_valid = not iced.Decoder(64, code).decode().is_invalid
     if is_valid and mnemonic == "cpuid":

@@ -24,7 +24,7 @@ _START = rb"[\x64\x65\x67]{0,2}\xc4[\x02\x22\x42\x62\x82\xa2\xc2\xe2]"
 _PATCHED = re.compile(rb"(%s)([\x7c\x7d])\x49" % _START)
 _BYTES_BEFORE_L, _VEX_L = 2, 0x04
 
-_RUN_UP, _PIECE, _NEIGHBOURHOOD = 256, 1 << 22, 1 << 16
+_RUN_UP, _PIECE, _NEIGHBOURHOOD = 256, 1 << 18, 1 << 16
 _IN_USE_OFFSET, _CONFIG_SPAN = 512, slice(2752, 2816)
 """In XSAVE's standard layout."""
 
@@ -86,7 +86,7 @@ def set_native_configuration(tracee: Tracee, image: bytes) -> None:
 def _patch(memory: ThreadMemory, span: range, mapped: range) -> None:
     for first in range(span.start, span.stop, _PIECE):
         start = max(first - _RUN_UP, mapped.start)
-        code = memory.peek(start, min(first + _PIECE + LONGEST, span.stop + LONGEST, mapped.stop) - start)
+        code = memory.read_code(start, min(first + _PIECE + LONGEST, span.stop + LONGEST, mapped.stop) - start)
         for found in re.finditer(rb"\xc4.[\x78\x79]\x49", code, re.DOTALL):
             if start + found.start() >= first and _is_configuring(code, found.start()):
                 offset = found.start() + _BYTES_BEFORE_L

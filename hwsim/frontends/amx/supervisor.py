@@ -19,7 +19,7 @@ from hwsim.frontends.amx.patching import Patcher
 from hwsim.frontends.amx.process import Process
 from hwsim.frontends.amx.reporting import Reporter
 from hwsim.frontends.amx.thread import WATCHED_CALLS, Run, Thread
-from hwsim.frontends.amx.tiles import Origin, Tiles
+from hwsim.frontends.amx.tiles import Origin
 from hwsim.frontends.session.programs import (
     SECONDS_TO_TIDY_UP,
     Ending,
@@ -72,8 +72,11 @@ class Supervisor:
         if tid not in self._threads:
             self._early[tid] = wait_status
         elif os.WIFSTOPPED(wait_status):
-            with suppress(ProcessLookupError, FileNotFoundError):  # it has been killed, and its exit comes next
+            try:
                 self._serve(tid, Stop.of(wait_status))
+            except OSError:
+                if Tracee(tid).is_stopped():  # or else it has been killed, and its exit comes next
+                    raise
         else:
             self._end_thread(tid, has_failed=wait_status != 0)
 
@@ -93,7 +96,7 @@ class Supervisor:
 
     def _start_process(self, pid: int) -> None:
         process = Process(pid, Patcher() if self._run.host.has_amx else None)
-        self._threads[pid] = Thread(self._run, pid, process, Tiles(self._run.generation, Origin("the program's start")))
+        self._threads[pid] = Thread(self._run, pid, process, self._run.new_tiles(Origin("the program's start")))
 
     def _adopt(self, parent: Thread) -> None:
         tid, process = parent.tracee.other_tid(), parent.process

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import errno
 import signal
-from functools import partial
 from typing import NamedTuple, NoReturn
 
-from hwsim.amx import GeneralProtection, InvalidOpcode, TileConfig
+from hwsim.amx import GeneralProtection, InvalidOpcode, TileConfig, TileUnit
+from hwsim.amx.batching import BatchingUnit
 from hwsim.errors import Fault
 from hwsim.frontends.amx import cpuid, patching
 from hwsim.frontends.amx.capture import Capture
@@ -53,6 +53,16 @@ class Run(NamedTuple):
     generation: str
     reporter: Reporter
     capture: Capture | None
+
+    def new_tiles(self, origin: Origin) -> Tiles:
+        return Tiles(self._new_unit, origin)
+
+    def _new_unit(self) -> TileUnit:
+        if not self.capture:
+            return BatchingUnit(generation=self.generation)
+        unit = TileUnit(generation=self.generation)
+        unit.on_multiply = self.capture.save
+        return unit
 
 
 class Thread:
@@ -132,8 +142,6 @@ class Thread:
         if instruction.tiles and not (process.has_permission or process.is_warned_of_permission):
             process.is_warned_of_permission = True
             reporter.add_suspicious(Site(instruction, registers.rip, self._memory).without_permission())
-        if self._run.capture:
-            self._tiles.unit.on_multiply = partial(self._run.capture.save, instruction.mnemonic)
         for tile, origin in self._tiles.run(instruction, registers, self._memory).items():
             reporter.add_suspicious(Site(instruction, registers.rip, self._memory).reading_zeroed(tile, origin))
         reporter.summary.instructions[instruction.mnemonic] += 1
@@ -223,7 +231,7 @@ class Thread:
         if stop != (Reason.SIGNAL, signal.SIGTRAP):  # the frame did not fit on the stack
             return stop
         self._interrupted[self.tracee.registers().rsp] = self._tiles
-        self._tiles = Tiles(self._run.generation, Origin("the start of a signal's handler"))
+        self._tiles = self._run.new_tiles(Origin("the start of a signal's handler"))
         return (yield Resume())
 
     def _meet_call(self, registers: Registers) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from hwsim.amx import TileConfig, TileUnit
@@ -20,8 +21,9 @@ class Origin(NamedTuple):
 
 
 class Tiles:
-    def __init__(self, generation: str, origin: Origin) -> None:
-        self.unit = TileUnit(generation=generation)
+    def __init__(self, new_unit: Callable[[], TileUnit], origin: Origin) -> None:
+        self._new_unit = new_unit
+        self.unit = new_unit()
         self.origin = origin
         """Of the configuration, or of its absence."""
         self.attempted: TileConfig | None = None
@@ -35,7 +37,7 @@ class Tiles:
 
     def inherited(self) -> Tiles:
         """Linux gives a new thread or process the configuration, and none of the data."""
-        tiles = Tiles(self.unit.generation, self.origin)
+        tiles = Tiles(self._new_unit, self.origin)
         tiles.unit.ldtilecfg(self.unit.config)
         tiles._zeroed_by = self._zeroed_by | dict.fromkeys(self._filled, Origin("a fork or a new thread"))
         return tiles

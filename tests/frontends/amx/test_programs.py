@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import hwsim
+from docs.entries import HAZARDS
 from tests.support import cli
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -218,3 +219,14 @@ def test_a_debugger_around_hwsim_is_named(bench):
 )
 def test_bad_options(options, words):
     assert words in cli("exec", *options.split(), "true", status=2)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "entry", [each for each in HAZARDS.values() if each.language == "c"], ids=lambda each: each.name
+)
+def test_the_manuals_example_gives_just_its_finding_until_it_is_fixed(bench, entry):
+    for is_fixed, codes in ((False, [entry.name]), (True, [])):
+        (bench.folder / "example.c").write_text(entry.source(is_fixed=is_fixed))
+        done = bench.run("--checks", "strict", bench.build("example.c"))
+        assert (done.status, [finding["code"] for finding in done.report["findings"]]) == (len(codes), codes)

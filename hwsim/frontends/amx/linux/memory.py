@@ -10,6 +10,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from io import FileIO
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,8 +23,11 @@ from hwsim.frontends.amx.linux.ptrace import SENT_BY_KERNEL, SignalInfo
 from hwsim.numerics.arrays import Array
 
 _SEGV_MAPERR, _SEGV_ACCERR, _BUS_ADRERR = 1, 2, 2
-_CANONICAL = range(-(2**47), 2**47)
+_NOT_CANONICAL = range(2**47, 2**64 - 2**47)
 _SYSCALL = b"\x0f\x05"
+
+Transfer = Callable[..., int]
+"""process_vm_readv or process_vm_writev."""
 
 
 class Mapping(NamedTuple):
@@ -51,23 +55,23 @@ class ThreadMemory(Rows):
         self._tid = tid
 
     def read_rows(self, addresses: Sequence[int], colsb: int) -> Array:
-        rows = np.empty((len(addresses), colsb), np.uint8)
-        return rows[: self._move(process_vm_readv, addresses, rows) // colsb]
+        buffer = array("B", bytes(len(addresses) * colsb))
+        count = self._move(process_vm_readv, addresses, colsb, buffer) // colsb
+        return np.ndarray((count, colsb), np.uint8, buffer)
 
     def write_rows(self, addresses: Sequence[int], rows: Array) -> int:
         """Linux would write the start of a row whose end is on a bad page, so a row on two pages is tried first."""
-        colsb, count = len(rows[0]), len(rows)
-        for row, address in enumerate(addresses):
-            if (ending := _next_page(address)) < address + colsb and not self._is_writable(ending):
-                count = row
-                break
-        return self._move(process_vm_writev, addresses[:count], rows[:count]) // colsb
+        colsb = len(rows[0])
+        good = takewhile(
+            lambda start: _next_page(start) >= start + colsb or self._is_writable(_next_page(start)), addresses
+        )
+        return self._move(process_vm_writev, list(good), colsb, array("B", rows.tobytes())) // colsb
 
     def fault(self, address: int, size: int, *, is_write: bool) -> BadAddress:
         is_start_good = self._is_writable(address) if is_write else len(self.read_rows([address], 1))
         culprit = _next_page(address) if is_start_good else address
         mapping = self.mapping_at(culprit)
-        if culprit not in _CANONICAL:
+        if culprit in _NOT_CANONICAL:
             why, info = "is no valid address", SignalInfo(signal.SIGSEGV, code=SENT_BY_KERNEL)
         elif mapping is None:
             why, info = "is not mapped", SignalInfo(signal.SIGSEGV, code=_SEGV_MAPERR, address=culprit)
@@ -77,7 +81,7 @@ class ThreadMemory(Rows):
         else:
             why = f"is past the end of {mapping.name}"
             info = SignalInfo(signal.SIGBUS, code=_BUS_ADRERR, address=culprit)
-        fault = BadAddress("out-of-bounds", f"{size} bytes at {address % 2**64:#x}, and {culprit % 2**64:#x} {why}")
+        fault = BadAddress("out-of-bounds", f"{size} bytes at {address:#x}, and {culprit:#x} {why}")
         fault.signal = info
         return fault
 
@@ -91,8 +95,9 @@ class ThreadMemory(Rows):
 
     def read_code(self, address: int, size: int) -> bytes:
         """As `peek`, but quicker where the code may also be read."""
-        code = np.empty((1, size), np.uint8)
-        return code[0, : self._try_to_move(process_vm_readv, [address], code)].tobytes() or self.peek(address, size)
+        buffer = array("B", bytes(size))
+        count = self._try_to_move(process_vm_readv, [address], size, buffer)
+        return buffer.tobytes()[:count] or self.peek(address, size)
 
     def peek(self, address: int, size: int) -> bytes:
         """As many of the bytes as are mapped, whatever their protection. Like a load, it makes the stack grow."""
@@ -119,32 +124,33 @@ class ThreadMemory(Rows):
     def syscall_instruction(self) -> int:
         """The address of one, in the code that Linux maps into every process."""
         for span, _, _, name in self.mappings():
-            if name == "[vdso]":
-                return span.start + self.peek(span.start, len(span)).index(_SYSCALL)
-        raise ProcessLookupError
+            if name == "[vdso]" and (offset := self.peek(span.start, len(span)).find(_SYSCALL)) >= 0:
+                return span.start + offset
+        raise OSError(errno.ENOEXEC, "the program has no vDSO")
 
     def _open(self) -> FileIO:
         return FileIO(f"/proc/{self._tid}/mem", "r+")
 
     def _is_writable(self, address: int) -> bool:
-        byte = self.read_rows([address], 1)
-        return bool(len(byte) and self._move(process_vm_writev, [address], byte))
+        byte = self.read(address, 1)
+        return bool(byte and self._move(process_vm_writev, [address], 1, array("B", byte)))
 
-    def _move(self, call: Callable[..., int], addresses: Sequence[int], rows: Array) -> int:
+    def _move(self, call: Transfer, addresses: Sequence[int], size: int, buffer: array[int]) -> int:
         """It gives how many bytes were moved. These calls do not make the stack grow, so `peek` must."""
-        moved = self._try_to_move(call, addresses, rows)
-        while moved < rows.size:
-            row, column = divmod(moved, rows.shape[1])
+        moved = self._try_to_move(call, addresses, size, buffer)
+        while moved < len(addresses) * size:
+            row, column = divmod(moved, size)
             self.peek(addresses[row] + column, 1)
-            before, moved = moved, self._try_to_move(call, addresses, rows)
+            before, moved = moved, self._try_to_move(call, addresses, size, buffer)
             if moved <= before:
                 break
         return moved
 
-    def _try_to_move(self, call: Callable[..., int], addresses: Sequence[int], rows: Array) -> int:
-        ours = array("q", [rows.ctypes.data, rows.size])
-        theirs = array("q", [0, rows.shape[1]]) * len(addresses)
-        theirs[::2] = array("q", addresses)
+    def _try_to_move(self, call: Transfer, addresses: Sequence[int], size: int, buffer: array[int]) -> int:
+        """Each side is a list of C's `struct iovec`: an address and a size."""
+        ours = array("Q", buffer.buffer_info())
+        theirs = array("Q", [0, size]) * len(addresses)
+        theirs[::2] = array("Q", addresses)
         try:
             return call(self._tid, ours.buffer_info()[0], 1, theirs.buffer_info()[0], len(addresses), 0)
         except OSError as error:
@@ -154,4 +160,4 @@ class ThreadMemory(Rows):
 
 
 def _next_page(address: int) -> int:
-    return (address // mmap.PAGESIZE + 1) * mmap.PAGESIZE
+    return (address // mmap.PAGESIZE + 1) * mmap.PAGESIZE % 2**64

@@ -112,7 +112,7 @@ class Signals(NamedTuple):
 
 
 class Tracee:
-    """Any method raises `ProcessLookupError` or `FileNotFoundError` once the thread has been killed."""
+    """Any method may raise `OSError`, since the thread can be killed at any time."""
 
     def __init__(self, tid: int) -> None:
         self.tid = tid
@@ -124,6 +124,13 @@ class Tracee:
 
     def resume(self, how: Resume) -> None:
         ptrace(how.request, self.tid, None, how.signal)
+
+    def is_stopped(self) -> bool:
+        try:
+            self.registers()
+        except ProcessLookupError:
+            return False
+        return True
 
     def registers(self) -> Registers:
         ptrace(Request.GETREGS, self.tid, None, byref(registers := Registers()))

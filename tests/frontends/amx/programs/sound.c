@@ -35,7 +35,7 @@ CASE(permission) {
   unsigned long supported, permitted;
   CHECK(!syscall(SYS_arch_prctl, 0x1021, &supported) && (supported >> 17 & 3) == 3);
   CHECK(!syscall(SYS_arch_prctl, 0x1022, &permitted) && (permitted >> 17 & 3) == 1);
-  CHECK(syscall(SYS_arch_prctl, 0x1022, 8) == -1 && errno == EFAULT);
+  CHECK(syscall(SYS_arch_prctl, 0x1022, -8L) == -1 && errno == EFAULT);
   CHECK(syscall(SYS_arch_prctl, 0x1023, 17) == -1);
   long result;
   __asm__ volatile("syscall" : "=a"(result) : "a"(158), "D"(0x1023), "S"(18) : "rcx", "r11", "memory");
