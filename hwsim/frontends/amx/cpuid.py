@@ -27,8 +27,8 @@ _CPUID, _XGETBV = "0fa2", "0f01d0"
 
 _OVERRIDES = (
     "Halide takes HL_TARGET or HL_JIT_TARGET=x86-64-linux-avx512_sapphirerapids, and ggml is built with "
-    "-DGGML_NATIVE=OFF -DGGML_AMX_TILE=ON -DGGML_AMX_INT8=ON and its options for AVX-512. oneDNN, and so PyTorch, has no "
-    "override: ONEDNN_MAX_CPU_ISA can only lower what it finds."
+    "-DGGML_NATIVE=OFF -DGGML_AMX_TILE=ON -DGGML_AMX_INT8=ON and its options for AVX-512. oneDNN, and so PyTorch, "
+    "has no override: ONEDNN_MAX_CPU_ISA can only lower what it finds."
 )
 
 

@@ -12,58 +12,63 @@ from __future__ import annotations
 
 import mmap
 import re
-from copy import copy
+from dataclasses import dataclass, field
 
 from hwsim.frontends.amx.cpuid import TILE_CONFIG
 from hwsim.frontends.amx.decoding import CONFIGURING, LONGEST, decode, starts_instruction
 from hwsim.frontends.amx.linux.memory import Mapping, ThreadMemory
 from hwsim.frontends.amx.linux.ptrace import Tracee
 
-# A prefix or two for addressing; VEX with any of R, X and B; then vvvv, L and pp, and the opcode that all three have.
-_START = rb"[\x64\x65\x67]{0,2}\xc4[\x02\x22\x42\x62\x82\xa2\xc2\xe2]"
-_PATCHED = re.compile(rb"(%s)([\x7c\x7d])\x49" % _START)
+# All three are VEX's C4 and its map, then a byte with L and pp, and then the opcode 49.
+_CANDIDATE = re.compile(rb"\xc4.[\x78\x79]\x49", re.DOTALL)
+_PREFIXES = b"\x64\x65\x67"
+_PATCHED = re.compile(rb"([%s]{0,2}\xc4.)([\x7c\x7d])\x49" % _PREFIXES, re.DOTALL)
 _BYTES_BEFORE_L, _VEX_L = 2, 0x04
 
-_RUN_UP, _PIECE, _NEIGHBOURHOOD = 256, 1 << 18, 1 << 16
+_PIECE = 1 << 18
+"""Code is searched in pieces of this many bytes."""
+_RUN_UP = 256
+"""The bytes that are decoded before a candidate, to tell whether an instruction starts there."""
 _IN_USE_OFFSET, _CONFIG_SPAN = 512, slice(2752, 2816)
 """In XSAVE's standard layout."""
 
 
+@dataclass
 class Patcher:
-    """That of one process."""
+    """That of one process. Shared mappings are left alone, since a patch would reach a file or another process."""
 
-    def __init__(self) -> None:
-        self._libraries: frozenset[Mapping] = frozenset()
-        self._met: set[tuple[int, bytes]] = set()
-        self._neighbourhoods: set[int] = set()
+    _mappings: list[Mapping] = field(default_factory=list)
+    _searched: set[tuple[str, range]] = field(default_factory=set)
+    """Pieces, each with its mapping's name."""
+    _trapped: set[tuple[int, bytes]] = field(default_factory=set)
 
     def inherited(self) -> Patcher:
         """A child has its parent's patches."""
-        patcher = copy(self)
-        patcher._met, patcher._neighbourhoods = set(self._met), set(self._neighbourhoods)
-        return patcher
+        return Patcher(self._mappings, set(self._searched), set(self._trapped))
 
-    def patch_all(self, memory: ThreadMemory) -> None:
-        """Shared mappings are left alone, since a patch there would reach a file or another process."""
-        code = [each for each in memory.mappings() if each.permissions.endswith("xp")]
-        for mapping in set(code) - self._libraries:
-            _patch(memory, mapping.span, mapping.span)
-        self._libraries = frozenset(each for each in code if each.is_file and "w" not in each.permissions)
+    def patch_new_code(self, memory: ThreadMemory) -> None:
+        self._mappings = [each for each in memory.mappings() if each.permissions.endswith("xp")]
+        for span, _, _, name in self._mappings:
+            for start in range(span.start - span.start % _PIECE, span.stop, _PIECE):
+                piece = _within(span, start, start + _PIECE)
+                if (name, piece) not in self._searched:
+                    self._searched.add((name, piece))
+                    _patch(memory, piece, span)
 
-    def meet(self, memory: ThreadMemory, address: int, code: bytes) -> None:
+    def patch_generated_code_again(self, memory: ThreadMemory) -> None:
+        self._searched = {(name, piece) for name, piece in self._searched if name.startswith("/")}
+        self.patch_new_code(memory)
+
+    def note_trap(self, memory: ThreadMemory, address: int, code: bytes) -> None:
         """A trap in code that has not trapped before may be the first sign of a new library, or of a JIT's work."""
-        if (address, code[:LONGEST]) in self._met:
+        if (address, code[:LONGEST]) in self._trapped:
             return
-        self._met.add((address, code[:LONGEST]))
-        if address // _NEIGHBOURHOOD not in self._neighbourhoods:
-            self._neighbourhoods.add(address // _NEIGHBOURHOOD)
-            self.patch_all(memory)
-        elif not any(address in library.span for library in self._libraries):
-            near = range(address - mmap.PAGESIZE, address + mmap.PAGESIZE)
-            if (mapping := memory.mapping_at(address)) and mapping.permissions.endswith("xp"):
-                _patch(
-                    memory, range(max(near.start, mapping.span.start), min(near.stop, mapping.span.stop)), mapping.span
-                )
+        self._trapped.add((address, code[:LONGEST]))
+        mapping = next((each for each in self._mappings if address in each.span), None)
+        if mapping is None:
+            self.patch_new_code(memory)
+        elif not mapping.is_file:
+            _patch(memory, _within(mapping.span, address - mmap.PAGESIZE, address + mmap.PAGESIZE), mapping.span)
 
 
 def unpatched(code: bytes) -> bytes:
@@ -83,20 +88,23 @@ def set_native_configuration(tracee: Tracee, image: bytes) -> None:
     tracee.set_xstate(state)
 
 
-def _patch(memory: ThreadMemory, span: range, mapped: range) -> None:
-    for first in range(span.start, span.stop, _PIECE):
-        start = max(first - _RUN_UP, mapped.start)
-        code = memory.read_code(start, min(first + _PIECE + LONGEST, span.stop + LONGEST, mapped.stop) - start)
-        for found in re.finditer(rb"\xc4.[\x78\x79]\x49", code, re.DOTALL):
-            if start + found.start() >= first and _is_configuring(code, found.start()):
-                offset = found.start() + _BYTES_BEFORE_L
-                memory.poke(start + offset, bytes([code[offset] | _VEX_L]))
+def _within(span: range, start: int, stop: int) -> range:
+    return range(max(start, span.start), min(stop, span.stop))
+
+
+def _patch(memory: ThreadMemory, piece: range, mapped: range) -> None:
+    around = _within(mapped, piece.start - _RUN_UP, piece.stop + LONGEST)
+    code = memory.read_code(around.start, len(around))
+    for found in _CANDIDATE.finditer(code):
+        if around.start + found.start() in piece and _is_configuring(code, found.start()):
+            offset = found.start() + _BYTES_BEFORE_L
+            memory.poke(around.start + offset, bytes([code[offset] | _VEX_L]))
 
 
 def _is_configuring(code: bytes, vex: int) -> bool:
     """The same bytes may be a constant inside another instruction, which must stay as it is."""
     first = max(vex - _RUN_UP, 0)
     before = code[first:vex]
-    prefixes = len(before) - len(before.rstrip(b"\x64\x65\x67"))
+    prefixes = len(before) - len(before.rstrip(_PREFIXES))
     is_start = any(starts_instruction(code[first : vex + 1], len(before) - count) for count in range(prefixes + 1))
     return is_start and decode(code[vex : vex + LONGEST]).mnemonic in CONFIGURING

@@ -151,14 +151,14 @@ class Thread:
         """On a host with AMX, it gives the CPU's configuration, which the model then has too."""
         if not (patcher := self.process.patcher):
             return None
-        patcher.meet(self._memory, rip, code)
+        patcher.note_trap(self._memory, rip, code)
         native = patching.native_configuration(self.tracee)
         if native != self._tiles.unit.sttilecfg():
             config = TileConfig.decode(native)
             mnemonic = "ldtilecfg" if config.palette else "tilerelease"
             self._tiles.configure(config, Origin(f"an earlier {mnemonic}"))
             self._run.reporter.summary.instructions[mnemonic] += 1
-            patcher.patch_all(self._memory)
+            patcher.patch_generated_code_again(self._memory)
         return native
 
     def _decode(self, code: bytes) -> Instruction:
@@ -257,7 +257,7 @@ class Thread:
                 return None
             self.process.has_permission = True
             if self.process.patcher:
-                self.process.patcher.patch_all(self._memory)
+                self.process.patcher.patch_new_code(self._memory)
             return 0
         components = self._run.host.xcr0 | TILE_STATE
         if option == ArchOption.GET_XCOMP_PERM and not self.process.has_permission:

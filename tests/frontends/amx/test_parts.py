@@ -11,7 +11,7 @@ import pytest
 from hwsim.frontends.amx import cpuid
 from hwsim.frontends.amx.cpuid import Host, Leaf, with_amx
 from hwsim.frontends.amx.decoding import Kind, decode
-from hwsim.frontends.amx.linux.memory import ThreadMemory
+from hwsim.frontends.amx.linux.memory import Mapping, ThreadMemory
 from hwsim.frontends.amx.linux.ptrace import Registers
 from hwsim.frontends.amx.patching import Patcher, unpatched
 from hwsim.isa.intel import AMX_FP16, GENERATIONS
@@ -68,7 +68,7 @@ def test_what_bytes_are(code, kind):
     assert decode(bytes.fromhex(code)).kind is kind
 
 
-def test_patches_make_just_the_configuring_instructions_trap(bench):
+def test_patches_make_just_the_configuring_instructions_trap(bench, monkeypatch):
     sites = ["ldtilecfg [r9+r10]", "sttilecfg fs:[eax]", "tilerelease"]
     others = assembled(bench, "mov dword ptr [rax], 0x4978e2c4\n.byte 0x00, 0xc0\ntilezero tmm0")
     pieces = [assembled(bench, site) for site in sites]
@@ -76,13 +76,9 @@ def test_patches_make_just_the_configuring_instructions_trap(bench):
     address = ctypes.addressof(ctypes.c_char.from_buffer(page))
     page[:] = (others + b"".join(pieces)).rjust(mmap.PAGESIZE, b"\x90")
 
-    class OnePage(ThreadMemory):
-        def mappings(self):
-            return [each._replace(span=range(address, address + len(page))) for each in [self.own]]
-
-    memory = OnePage(os.getpid())
-    memory.own = ThreadMemory(os.getpid()).mapping_at(address)
-    Patcher().patch_all(memory)
+    only_this_page = [Mapping(range(address, address + len(page)), "rwxp", 0, "")]
+    monkeypatch.setattr(ThreadMemory, "mappings", lambda _: only_this_page)
+    Patcher().patch_new_code(ThreadMemory(os.getpid()))
     page.seek(page.find(others))
     assert page.read(len(others)) == others
     for piece in pieces:

@@ -128,6 +128,18 @@ CASE(generated_code) {
   }
 }
 
+CASE(generated_code_sees_the_configuration) {
+  /* sttilecfg [rdi]; tilerelease; ret */
+  static const char code[] = "\xc4\xe2\x79\x49\x07\xc4\xe2\x78\x49\xc0\xc3";
+  unsigned char expected[64], stored[64];
+  ask_for_tiles();
+  fill_configuration(expected, 16);
+  configure();
+  _tile_zero(1);
+  ((void (*)(void *))memcpy(pages(1, PROT_READ | PROT_WRITE | PROT_EXEC), code, sizeof code))(stored);
+  CHECK(!memcmp(stored, expected, 64) && !is_configured());
+}
+
 static unsigned char global_config[64];
 static __thread char own_row[64];
 
