@@ -17,6 +17,11 @@ from hwsim.frontends.session.report import Event, Report
 from hwsim.frontends.session.settings import Settings
 from hwsim.frontends.session.summary import Summary
 
+_DELETED_STORES = (
+    "No tile has a shape. If the source sets them, the compiler may have deleted those stores: GCC 12's "
+    '_tile_loadconfig declares only 8 bytes as read. Put asm volatile("" :: "r"(&config) : "memory") before it.'
+)
+
 
 class Site:
     """An instruction at an address of a stopped thread."""
@@ -57,9 +62,11 @@ class Site:
             return f"The configuration is:\n{tiles.attempted and tiles.attempted.describe_tiles()}"
         if not self.instruction.tiles:
             return ""
-        if tiles.is_configured:
-            return f"The configuration is from {self._place_of(tiles.origin)}:\n{tiles.unit.config}"
-        return f"This thread has had no configuration since {self._place_of(tiles.origin)}."
+        origin, config = self._place_of(tiles.origin), tiles.unit.config
+        if not tiles.is_configured:
+            return f"This thread has had no configuration since {origin}."
+        state = f"The configuration is from {origin}:\n{config}"
+        return state if any(config.rows) else f"{state}\n{_DELETED_STORES}"
 
     def _place_of(self, origin: Origin) -> Place:
         return (

@@ -14,7 +14,7 @@ from hwsim.errors import HwsimWarning
 from hwsim.frontends.amx.capture import Capture
 from hwsim.frontends.amx.cpuid import Host
 from hwsim.frontends.amx.linux.launching import launch
-from hwsim.frontends.amx.linux.ptrace import WAIT_FOR_THREADS, Reason, Serving, Stop, Tracee
+from hwsim.frontends.amx.linux.ptrace import Reason, Serving, Stop, Tracee, wait_for_threads
 from hwsim.frontends.amx.patching import Patcher
 from hwsim.frontends.amx.process import Process
 from hwsim.frontends.amx.reporting import Reporter
@@ -51,10 +51,10 @@ class Supervisor:
         status = None
         with self._passing_interruptions_on(), self._reporting_warnings(command[0]):
             while self._threads:
-                tid, wait_status = os.waitpid(-1, WAIT_FOR_THREADS)
-                self._dispatch(tid, wait_status)
-                if tid == program.pid and status is None and not os.WIFSTOPPED(wait_status):
-                    status = os.waitstatus_to_exitcode(wait_status)
+                for tid, wait_status in wait_for_threads().items():
+                    self._dispatch(tid, wait_status)
+                    if tid == program.pid and status is None and not os.WIFSTOPPED(wait_status):
+                        status = os.waitstatus_to_exitcode(wait_status)
         program.check()
         assert status is not None
         return self._ending(command[0], -self._interruption or status)

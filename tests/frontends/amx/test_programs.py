@@ -1,9 +1,11 @@
 """Whole programs under `hwsim exec --arch amx`. Many share one run, since hwsim takes a moment to start."""
 
+import os
 import re
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -22,6 +24,7 @@ FAULTS = {
     "unconfigured": (ILL, "invalid-opcode", "no configuration since the program's start"),
     "released": (ILL, "invalid-opcode", r"since tilerelease at mistaken.c:\d+"),
     "shapes": (ILL, "invalid-opcode", "tmm0, tmm1, tmm2.*B has 8 rows. Give.*ldtilecfg at.*tmm2: 8 rows x 64 bytes"),
+    "no_shapes": (ILL, "invalid-opcode", "tmm0 has no shape.*GCC 12"),
     "too_many_rows": (SEGV, "general-protection", "at most 16 x 64.*tmm0: 17 rows x 64 bytes"),
     "null_configuration": (SEGV, "out-of-bounds", "0x0 is not mapped"),
     "stride_too_long": (SEGV, "out-of-bounds", r"row 8 .* is not mapped.*ldtilecfg at tiles.h:\d+"),
@@ -74,6 +77,12 @@ def test_sound_programs_pass_with_nothing_to_report(bench, sound):
     done = bench.run(*each_case(sound, SOUND))
     assert statuses(done.out) == dict.fromkeys(SOUND, 0), done.err
     assert (done.status, done.err) == (0, "")
+
+
+@pytest.mark.long
+def test_busy_threads_starve_no_other_on_one_core(bench, sound):
+    one_core = partial(os.sched_setaffinity, 0, {min(os.sched_getaffinity(0))})
+    assert bench.run(sound, "exit_while_threads_multiply", preexec_fn=one_core).status == 0
 
 
 @pytest.mark.hardware

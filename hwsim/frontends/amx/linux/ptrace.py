@@ -7,10 +7,12 @@ It yields how the thread is to go on, and is sent the thread's next stop.
 from __future__ import annotations
 
 import ctypes
+import os
 import re
 import signal
 import struct
 from collections.abc import Generator
+from contextlib import suppress
 from ctypes import addressof, byref, c_int, c_uint64, create_string_buffer
 from enum import IntEnum
 from pathlib import Path
@@ -20,7 +22,6 @@ from hwsim.frontends.amx.linux.libc import Call, ptrace
 
 T = TypeVar("T")
 
-WAIT_FOR_THREADS = 0x40000000
 SENT_BY_KERNEL = 0x80
 """The code of a signal for #GP."""
 NO_CALL = 2**64 - 1
@@ -28,6 +29,7 @@ NO_CALL = 2**64 - 1
 
 _REGISTERS = """r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss fs_base gs_base
     ds es fs gs"""
+_THREADS_TOO = 0x40000000
 _64_BIT_CODE_SEGMENT = 0x33
 _AT_SYSTEM_CALL = signal.SIGTRAP | 0x80
 _XSTATE, _MOST_XSTATE_BYTES = 0x202, 1 << 14
@@ -109,6 +111,15 @@ class Signals(NamedTuple):
 
     def reaches_handler(self, number: int) -> bool:
         return bool((self.caught & ~self.blocked) >> (number - 1) & 1)
+
+
+def wait_for_threads() -> dict[int, int]:
+    """The wait status of all that have one. Linux tells of the newest first, so a busy one would starve the rest."""
+    statuses = dict([os.waitpid(-1, _THREADS_TOO)])
+    with suppress(ChildProcessError):
+        while (ready := os.waitpid(-1, _THREADS_TOO | os.WNOHANG))[0]:
+            statuses.update([ready])
+    return statuses
 
 
 class Tracee:

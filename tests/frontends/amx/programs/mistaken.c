@@ -29,6 +29,14 @@ CASE(shapes) {
   _tile_dpbssd(0, 1, 2); /* shapes */
 }
 
+CASE(no_shapes) {
+  start();
+  memset(config + 1, 0, 63);
+  FENCE(config);
+  _tile_loadconfig(config);
+  _tile_zero(0); /* no_shapes */
+}
+
 CASE(too_many_rows) {
   start();
   fill_configuration(config, 17);
