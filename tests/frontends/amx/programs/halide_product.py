@@ -10,19 +10,22 @@ M, N, K = 32, 32, 128
 AMX_TILE = hl.MemoryType(8)  # the bindings of Halide 21 have no name for it
 
 
+def holding(bits, element):
+    """A buffer of this type. NumPy has no bf16 to give Halide."""
+    func, axes = hl.Func(), tuple(hl.Var() for _ in bits.shape)
+    func[axes] = hl.reinterpret(element, hl.Buffer(bits)[axes])
+    return func.realize(bits.shape[::-1])
+
+
 def product(a, b, element, total):
     """B is VNNI-packed: (K / group, N, group)."""
     group = b.shape[-1]
-    a, b = hl.Buffer(a), hl.Buffer(b)
+    a, b = holding(a, element), holding(b, element)
     x, y, tile_x, tile_y, inner_x, inner_y = (hl.Var(name) for name in ("x", "y", "tx", "ty", "ix", "iy"))
     k, tile_k, inner_k = hl.RDom([(0, K)]), hl.RVar("tk"), hl.RVar("ik")
-
-    def widened(bits):
-        return hl.cast(total, hl.reinterpret(element, bits))
-
     mm = hl.Func("mm")
     mm[x, y] = hl.cast(total, 0)
-    mm[x, y] += widened(a[k.x, y]) * widened(b[k.x % group, x, k.x // group])
+    mm[x, y] += hl.cast(total, a[k.x, y]) * hl.cast(total, b[k.x % group, x, k.x // group])
     out = mm.in_()
     mm.compute_at(out, x).store_in(AMX_TILE)
     update = mm.update().tile(x, y, inner_x, inner_y, 16, 16, hl.TailStrategy.GuardWithIf)
