@@ -1,4 +1,4 @@
-/* With no argument, a 512^3 bf16 product in oneDNN's blocking: 2 x 2 accumulators. With one, that many plain steps. */
+/* With no argument, a 512^3 bf16 product with 2 x 2 accumulators, as libraries have. With one, that many plain steps. */
 #include <immintrin.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +12,10 @@ static float c[N][N];
 static void product(void) {
   unsigned char config[64] = {1};
   for (int tile = 0; tile < 8; tile++) config[16 + 2 * tile] = 64, config[48 + tile] = 16;
-  for (int i = 0; i < N * N; i++) a[i / N][i % N] = 0x3E00 + rand() % 512, b[i / N / 2][i % N][i / N % 2] = 0xBE00 + rand() % 512;
+  for (int i = 0; i < N * N; i++) {
+    a[i / N][i % N] = 0x3E00 + rand() % 512;
+    b[i / N / 2][i % N][i / N % 2] = 0xBE00 + rand() % 512;
+  }
   __asm__ volatile("" ::"r"(config), "r"(a), "r"(b) : "memory");
   syscall(SYS_arch_prctl, 0x1023, 18);
   _tile_loadconfig(config);

@@ -161,6 +161,7 @@ def test_a_program_with_no_tile_instruction_keeps_its_status_and_is_told_of(benc
     assert "Broken pipe" not in done.err
 
 
+@pytest.mark.long
 def test_a_signal_that_is_not_from_a_tile_is_the_programs_own(bench):
     done = bench.run("sh", "-c", "kill -ILL $$")
     assert (done.status, done.report["findings"]) == (ILL, [])
@@ -205,6 +206,7 @@ def test_a_fault_is_found_however_the_program_was_built(bench, flags):
         assert blamed_for("shapes", done.report["findings"])["kind"] == "invalid-opcode"
 
 
+@pytest.mark.long
 def test_a_program_that_is_not_there(bench):
     done = bench.run("./absent")
     assert done.status == 2
