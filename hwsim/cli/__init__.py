@@ -29,6 +29,7 @@ COMMANDS = (
     "run",
     "exec",
     "conform",
+    "fuzz",
     "explore",
     "list",
 )

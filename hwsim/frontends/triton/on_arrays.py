@@ -48,6 +48,7 @@ class TritonCall:
     cooperative: bool = False
     fmad: bool = True
     compiler: str = "triton"
+    tensor_columns: int = 0
 
 
 def launch_triton(
@@ -155,6 +156,7 @@ def _compiled(kernel: Any, grid: Grid, args: Sequence[Any], keywords: dict[str, 
         cooperative=metadata.launch_cooperative_grid,
         fmad=metadata.enable_fp_fusion,
         compiler=compiler_of(source),
+        tensor_columns=getattr(metadata, "tmem_size", None) or 0,
     )
 
 

@@ -34,18 +34,20 @@ class Conflict(NamedTuple):
 
 @dataclass(eq=False)
 class Exercise:
-    """`lines` has each one with an instruction, and whether any of them ran."""
+    """`lines` has each one with an instruction, and whether any of them ran. `opcodes` are those that ran."""
 
     kernel: str
     arch: str
     lines: dict[Frame, bool] = field(default_factory=dict)
     conflicts: dict[Frame, Conflict] = field(default_factory=dict)
     multiplies: dict[Multiply, dict[SharedOperand, None]] = field(default_factory=dict)
+    opcodes: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, kernel: str, arch: str, program: Program, profile: Profile, banks: Iterable[BankUse]) -> Exercise:
         exercise = cls(kernel, arch)
         ran = {number for first, end in profile.runs for number in range(first, end)}
+        exercise.opcodes = {step.place.instruction for step in program.steps if step.number in ran}
         for step in program.steps:
             for frame in _users_frames(step):
                 exercise.lines[frame] = exercise.lines.get(frame, False) or step.number in ran
@@ -60,6 +62,7 @@ class Exercise:
     def absorb(self, other: Exercise) -> bool:
         """Gives whether the other had anything new."""
         before = self._extent
+        self.opcodes |= other.opcodes
         for frame, has_run in other.lines.items():
             self.lines[frame] = self.lines.get(frame, False) or has_run
         for frame, conflict in other.conflicts.items():

@@ -1,0 +1,144 @@
+"""Campaigns: numbered trials, shared out among any executor's workers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+from hwsim.errors import InvalidInput, check_int
+from hwsim.fuzz.compilers import Compiler
+from hwsim.fuzz.judging import DEFAULT_TIMEOUT, Judge
+from hwsim.fuzz.trials import Campaign, Cause, Trial, run_trial
+from hwsim.threads import thread_count
+
+
+def fuzz(
+    compiler: str | Compiler,
+    seed: int = 0,
+    *,
+    arch: str | None = None,
+    trials: int | None = None,
+    seconds: float | None = None,
+    first: int = 0,
+    shrink: bool = True,
+    on_device: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    executor: Executor | None = None,
+    jobs: int | None = None,
+) -> Iterator[Trial]:
+    """Draw programs, and give each one's `Trial` as it ends. Without `trials` or `seconds`, it never stops.
+
+    Trial n depends only on `seed` and n, so an executor changes nothing but the time and the order.
+
+    Args:
+        compiler: "triton", "gluon" or "mosaic", or a `Compiler` of your own.
+        arch: The chip. By default sm_90, or the device's.
+        seconds: No trial starts after this time.
+        first: The first trial's number.
+        shrink: Make failing programs small. It takes some dozens of compiles for each.
+        on_device: Run each program on a real GPU too, and hold its bits against hwsim's.
+        timeout: The seconds of CPU time after which a compiler is taken to hang.
+        executor: Any `concurrent.futures` executor, such as Dask's `client.get_executor()`.
+        jobs: The trials that run at once. By default, one for each of this machine's cores.
+    """
+    campaign = Campaign.of(compiler, seed, arch=arch, shrinks=shrink, on_device=on_device, timeout=timeout)
+    return run(campaign, numbers_from(first, trials), seconds=seconds, executor=executor, jobs=jobs)
+
+
+def numbers_from(first: int, trials: int | None) -> Iterable[int]:
+    first = check_int("first", first, 0)
+    return itertools.count(first) if trials is None else range(first, first + check_int("trials", trials, 1))
+
+
+def run(
+    campaign: Campaign,
+    numbers: Iterable[int],
+    *,
+    known: Iterable[Cause] = (),
+    seconds: float | None = None,
+    executor: Executor | None = None,
+    jobs: int | None = None,
+) -> Iterator[Trial]:
+    """A failure is not shrunk if its cause is `known`, or has been met in a trial of a lower number."""
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InvalidInput(f"executor is {executor!r:.80}. Pass one such as concurrent.futures.ProcessPoolExecutor().")
+    if seconds is not None and not seconds > 0:
+        raise InvalidInput(f"The time limit is {seconds} seconds. Pass one above 0.")
+    at_once = thread_count(None) if jobs is None else check_int("jobs", jobs, 1)
+    return _trials(campaign, iter(numbers), set(known), seconds or math.inf, executor, at_once)
+
+
+def _trials(
+    campaign: Campaign, numbers: Iterator[int], known: set[Cause], seconds: float, executor: Executor | None, jobs: int
+) -> Iterator[Trial]:
+    deadline, judges = time.monotonic() + seconds, _Judges()
+    running: set[Future[Trial]] = set()
+    with ExitStack() as stack:
+        executor = executor or stack.enter_context(ThreadPoolExecutor(jobs))  # its threads only wait for processes
+        stack.callback(judges.dismiss)
+        stack.callback(lambda: [future.cancel() for future in running])
+        while True:
+            for number in itertools.islice(numbers, jobs - len(running) if time.monotonic() < deadline else 0):
+                running.add(executor.submit(_trial, judges, campaign, number, frozenset(known)))
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                running.remove(future)
+                trial = future.result()
+                if trial.reproducer:
+                    known.add(trial.cause)
+                yield trial
+
+
+def _trial(judges: _Judges, campaign: Campaign, number: int, known: frozenset[Cause]) -> Trial:
+    with judges.lent() as judge:
+        return run_trial(judge, campaign, number, known)
+
+
+class _Judges:
+    """As many as have been needed at once. Sent to another process, it becomes that process's own, which stay."""
+
+    def __init__(self) -> None:
+        self._all: list[Judge] = []
+        self._idle: list[Judge] = []
+        self._is_dismissed = False
+
+    @contextmanager
+    def lent(self) -> Iterator[Judge]:
+        try:
+            judge = self._idle.pop()
+        except IndexError:
+            self._all.append(judge := Judge())
+        if self._is_dismissed:
+            judge.cancel()
+        try:
+            yield judge
+        finally:
+            self._idle.append(judge)
+
+    def dismiss(self) -> None:
+        self._is_dismissed = True
+        for judge in self._all:
+            judge.cancel()
+        while self._idle:
+            self._idle.pop().close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _judges_here, ()
+
+
+def _judges_here() -> _Judges:
+    return _judges_of(os.getpid())
+
+
+@cache
+def _judges_of(process_id: int) -> _Judges:
+    """A forked child must not share its parent's pipes."""
+    return _Judges()
