@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from typing import NamedTuple
 
+from hwsim.fuzz.exactness import is_fp8
 from hwsim.fuzz.language import Shape
 from hwsim.numerics.formats import Format
 
@@ -25,6 +26,7 @@ class Feature(Flag):
     BATCHED_DOTS = auto()
     SCALED_DOTS = auto()
     ROUNDING_TO_ZERO = auto()
+    BYTE_ARITHMETIC = auto()
     UNFUSED = auto()
     """It can be told to round a product before it adds to that."""
     LAYOUTS = auto()
@@ -53,6 +55,14 @@ class Dialect:
 
     def has(self, feature: Feature) -> bool:
         return feature in self.features
+
+    def computes_in(self, dtype: Format) -> bool:
+        """Other dtypes are only moved and converted."""
+        return dtype.bits > 8 or (dtype.bits == 8 and not is_fp8(dtype) and self.has(Feature.BYTE_ARITHMETIC))
+
+    @property
+    def computed_dtypes(self) -> list[Format]:
+        return list(filter(self.computes_in, self.dtypes))
 
     def takes(self, shape: Shape) -> bool:
         choices = self.extents.get(len(shape))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import resource
 import time
 import traceback
 from dataclasses import dataclass, field, replace
@@ -123,16 +122,16 @@ def _judge(inside: Inside, target: Target, program: Program, name: str, tells: b
     module = _imported(inside.folder / f"{name}.py", script(compiler.source(program, target.chip), program, expected))
     os.environ["TRITON_CACHE_DIR"] = str(inside.folder / "cache")  # nothing stale is used, and no disk fills up
     inside.begin(Stage("compiling", target.timeout))
-    start = _cpu_seconds()
+    start = time.perf_counter()
     try:
         compiled = compiler.compile(module, program, arrays, target.chip)
     except Exception as error:
         return Judgement(compiler.blame(error, inside.printed))
     inside.begin(_SIMULATING)
-    middle = _cpu_seconds()
+    middle = time.perf_counter()
     with muting():
         judgement = _simulated(compiled, arrays, expected)
-        judgement = replace(judgement, compiler_seconds=middle - start, hwsim_seconds=_cpu_seconds() - middle)
+        judgement = replace(judgement, compiler_seconds=middle - start, hwsim_seconds=time.perf_counter() - middle)
         if tells and judgement.outcome.wrong:
             judgement = replace(judgement, story=_story(compiled, arrays, program, judgement.outcome))
     return judgement
@@ -213,9 +212,3 @@ def _imported(path: Path, text: str) -> ModuleType:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def _cpu_seconds() -> float:
-    """With those of ptxas."""
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime

@@ -1,7 +1,7 @@
 """What a program must compute, in NumPy. It also proves that there is no other right answer.
 
 Each step checks its own operands, and raises `Undefined` unless its result is the same in every order and with every
-fusion that a compiler may choose. So a shrinker can try any edit, and never wander off to a program that proves nothing.
+fusion that a compiler may choose. So a shrinker can try any edit, and never end at a program that proves nothing.
 
 Two things are left open, since IEEE 754 and the compilers leave them so: which NaN a NaN is, and the sign of a zero
 that has come through a sum, a minimum or a maximum.
@@ -49,6 +49,7 @@ def _initial(buffer: Buffer) -> Array:
 
 def evaluate(program: Program) -> dict[str, Value]:
     """The buffers that it writes, by name. It raises `Undefined` if they have no one right value."""
+    require(bool(outputs_of(program)), "it writes nothing")
     memory = {buffer: _Memory(buffer) for buffer in buffers_of(program)}
     with np.errstate(all="ignore"), muting():
         for program_id in range(program.grid):

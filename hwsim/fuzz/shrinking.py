@@ -136,10 +136,10 @@ def _earlier_results(program: Program, dialect: Dialect) -> Iterator[Program]:
     """All that is written is one tile on the way, and that plainly."""
     for path, statement in reversed(_located(program, Store | Atomic | Assign)):
         for inner, tile in walk(statement.value):
-            if isinstance(tile, Tile) and "place" not in inner and tile.dtype is not B1:
-                if place := _plain_place(program, dialect, tile, span=(0, 7), is_output=True):
-                    store = Store(place, tile)
-                    yield _only_writing(_spliced(program, path, (store, statement)), store)
+            is_data = isinstance(tile, Tile) and "place" not in inner and tile.dtype is not B1
+            if is_data and (place := _plain_place(program, dialect, tile, span=(0, 7), is_output=True)):
+                store = Store(place, tile)
+                yield _only_writing(_spliced(program, path, (store, statement)), store)
 
 
 def _plain_place(

@@ -31,7 +31,8 @@ _LONGEST_DETAIL = 4000
 
 _NOTE = """# {verdict}: {cause}
 
-`{name}.py` is {what} of seed {seed}, for {arch}. Run it on such a GPU, or with `hwsim exec --arch {arch} python {name}.py`.
+`{name}.py` is {what} of seed {seed}, for {arch}.
+Run it on such a GPU, or with `hwsim exec --arch {arch} python {name}.py`.
 
 Found with {versions}. To find it again: `{command}`
 

@@ -60,7 +60,6 @@ class TritonWriter(Writer):
     """`parameters` has what each of the kernel's stands for."""
 
     language = "tl"
-    imports = "import triton\nimport triton.language as tl"
     decorator = "@triton.jit"
 
     def __init__(self, program: Program, chip: Chip) -> None:
@@ -73,6 +72,10 @@ class TritonWriter(Writer):
         self._needs_allocator = False
         self.descriptors = {window: self.descriptor(window) for window in find(program, Window)}
         self.statements(program.body)
+
+    @property
+    def imports(self) -> str:
+        return "import triton\nimport triton.language as tl"
 
     @property
     def options(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from hwsim.fuzz import language as tiles
 from hwsim.fuzz.dialect import Dialect, Feature
 from hwsim.fuzz.dice import Dice
-from hwsim.fuzz.exactness import capacity, is_float, is_fp8, sum_capacity
+from hwsim.fuzz.exactness import capacity, is_float, sum_capacity
 from hwsim.fuzz.generating import indices, places, values
 from hwsim.fuzz.generating.draft import Bounded, Draft, Index
 from hwsim.fuzz.generating.values import Want
@@ -57,7 +57,7 @@ def _finish(draft: Draft, result: Bounded) -> None:
             result = result._replace(tile=draft.declare(result.tile))
             _store(draft, result.tile)
         result = values.reduced(draft, result)
-    if dice.chance(12):
+    if dice.chance(12) and (len(result.tile.shape) == 2 or draft.has(Feature.POINTERS)):
         _atomic(draft, result)
     elif dice.chance(35):
         _store(draft, values.converted(draft, result, dice.pick(draft.dialect.dtypes), None))
@@ -171,7 +171,7 @@ def _recurrence(draft: Draft) -> None:
 
 def _carried(draft: Draft) -> tuple[Variable, int, int | None]:
     """The variable, its bound on every trip, and if it is a sum the bound of each term."""
-    dtype = draft.dice.pick([F32, *(each for each in draft.dialect.dtypes if not is_fp8(each))])
+    dtype = draft.dice.pick(draft.dialect.computed_dtypes)
     bound = min(capacity(dtype), 4096)
     term_bound = bound // (_MOST_UPDATES + 1) if draft.dice.chance(70) else None
     variable = draft.declare(values.tile(draft, Want(draft.shape(), dtype, term_bound or bound, 0)))

@@ -46,7 +46,7 @@ def tile(draft: Draft, want: Want) -> Tile:
     if want.bound is not None:
         want = want._replace(bound=want.exact_bound)
     ways = dict(_LEAVES if want.depth <= 0 else _WAYS)
-    if want.dtype is B1 or is_fp8(want.dtype):
+    if not draft.dialect.computes_in(want.dtype):
         ways = {way: weight for way, weight in ways.items() if way not in _ARITHMETIC}
     while ways:
         way = draft.dice.weighted(ways)
@@ -137,7 +137,7 @@ def converted(draft: Draft, source: Bounded, dtype: Format, bound: Bound) -> Til
         x = _within(draft, x, min(capacity(dtype), 1 << 14))
     is_checked = bound is not None or is_float(x.dtype)
     if is_checked and is_unsigned(dtype) and not is_unsigned(x.dtype):
-        x = lanewise("abs", _computable(x))
+        x = lanewise("abs", _computable(draft, x))
     return _cast(draft, x, dtype)
 
 
@@ -151,13 +151,13 @@ def _cut_down(draft: Draft, source: Bounded, bound: int) -> Tile:
 def _within(draft: Draft, x: Tile, limit: int) -> Tile:
     """Floats, with 0 for those that are NaN or not below `limit`."""
     named = x if isinstance(x, tiles.Variable) else draft.declare(x)
-    x = _computable(named)
+    x = _computable(draft, named)
     limit = min(limit, capacity(x.dtype))
     return lanewise("where", lanewise("lt", lanewise("abs", x), limit), x, 0)
 
 
-def _computable(x: Tile) -> Tile:
-    return Cast(x, F32) if is_fp8(x.dtype) else x
+def _computable(draft: Draft, x: Tile) -> Tile:
+    return x if draft.dialect.computes_in(x.dtype) else Cast(x, F32 if is_float(x.dtype) else S32)
 
 
 def _cast(draft: Draft, x: Tile, dtype: Format) -> Tile:
@@ -256,7 +256,7 @@ def _predicate(draft: Draft, want: Want) -> Tile | None:
         return None
     if want.depth > 0 and draft.dice.chance(25):
         return lanewise(draft.dice.pick(("and", "or", "xor")), *_operands(draft, want.but()))
-    dtype = draft.dice.pick([each for each in draft.dialect.dtypes if not is_fp8(each)])
+    dtype = draft.dice.pick(draft.dialect.computed_dtypes)
     compared = want.but(dtype=dtype, bound=draft.dice.pick((3, None)))
     return lanewise(draft.dice.pick(COMPARISONS), *_operands(draft, compared))
 
@@ -359,8 +359,7 @@ def _reduction(draft: Draft, want: Want) -> Tile | None:
 def reduced(draft: Draft, source: Bounded) -> Bounded:
     """Along any one axis."""
     axis = draft.dice.below(len(source.tile.shape))
-    extent, dtype = source.tile.shape[axis], draft.dice.pick((F32, F32, S32, *draft.dialect.dtypes))
-    dtype = F32 if is_fp8(dtype) else dtype
+    extent, dtype = source.tile.shape[axis], draft.dice.pick((F32, F32, S32, *draft.dialect.computed_dtypes))
     operators = ["add", "add", "max", "min", "argmax", "argmin"][0 if capacity(dtype) >= extent else 2 :]
     operator = draft.dice.pick([each for each in operators if f"reduce {each}" not in draft.dialect.lacks])
     bound = capacity(dtype) // extent if operator == "add" else capacity(dtype)
