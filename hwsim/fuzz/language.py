@@ -381,6 +381,7 @@ class Program:
     stages: int = 1
     ctas: int = 1
     fuses: bool = False
+    variant: int = 0
 
 
 def with_axis(shape: Shape, axis: int, extent: int) -> Shape:

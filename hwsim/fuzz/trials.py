@@ -223,6 +223,8 @@ def _written_up(
         note += (
             f"\nThat was the drawn program's. On a last try this one gave another verdict: {last.outcome.verdict}.\n"
         )
+    if campaign.device and last.device_elements:
+        note += f"\n{campaign.device.name} has computed the same bits as hwsim.\n"
     if last.story:
         note += _STORY.format(last.story)
     return Reproducer(name, judge.script(target, program, last.outcome.wrong), note)

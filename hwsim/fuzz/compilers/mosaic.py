@@ -10,11 +10,9 @@ import traceback
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from hwsim.errors import InvalidInput, Unsupported
+from hwsim.frontends.internals import internal
 from hwsim.frontends.mosaic import compiling, stand_in
-from hwsim.frontends.mosaic.launching import Call, Launcher
 from hwsim.frontends.patches import Patches
 from hwsim.frontends.session.session import Session
 from hwsim.frontends.session.settings import Settings
@@ -54,15 +52,19 @@ def kernel({parameters}):
 {body}
 
 
-def on_grid(refs):
+@jax.jit
+def on_gpu(arrays):
+    refs = {{name: jax.new_ref(array) for name, array in arrays.items()}}
     scratch = {{{scratch}}}
     mesh = plgpu.Mesh(grid=({grid},), grid_names=("p",))
-    pl.core_map(mesh)(lambda: pl.run_scoped(lambda **own: kernel(**refs, **own), **scratch))
+    options = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.{semantics})
+    body = lambda: pl.run_scoped(lambda **own: kernel(**refs, **own), **scratch)
+    pl.kernel(body, out_type=(), mesh=mesh, compiler_params=options)()
+    return {{name: refs[name][...] for name in {outputs}}}
 
 
 def launch(arrays):
-    results = jax.jit(pl.run_state(on_grid))(arrays)
-    return {{name: jax.device_get(results[name]) for name in {outputs}}}
+    return jax.device_get(on_gpu(arrays))
 """
 
 
@@ -88,6 +90,7 @@ class MosaicWriter(Writer):
             scratch="".join(f'\n        "{name}": {kind},' for name, kind in self._scratch.items())
             + "\n    " * bool(self._scratch),
             grid=self._program.grid,
+            semantics="Warpgroup" if Dice.of_variant(self._program.variant, "semantics").chance(20) else "Lane",
             outputs=[each.name for each in outputs_of(self._program)],
         )
 
@@ -258,7 +261,10 @@ class MosaicWriter(Writer):
     def _factors(self, dot: tiles.Dot) -> tuple[str, str]:
         """In shared memory, with one swizzle for both."""
         dice = Dice.of_variant(dot.variant, "swizzle")
-        swizzle = min(_swizzle(dot.a, dice), _swizzle(dot.b, dice))
+        depth, width = dot.b.shape
+        if self._chip.number >= 100 and dot.shape[0] == 64:  # then N is multiplied in two halves
+            width = max(width // 2, 16)
+        swizzle = _swizzle(dot.a, dice, (min(depth, width),))
 
         def factor(x: Tile) -> str:
             match x.x if isinstance(x, tiles.Relayout) else x:
@@ -320,20 +326,14 @@ def _swizzle(tile: Tile, dice: Dice, shape: Shape | None = None) -> int:
     return dice.pick(fitting[:1] + fitting or [0])
 
 
-class _Eavesdropper(Launcher):
-    """It runs nothing, but learns the kernel's plan, and from their first bytes the order of its buffers."""
-
-    call: Call
-    order: list[int]
-
-    def run(self, call: Call, *inputs: Any) -> tuple[Array, ...]:
-        self.call = call
-        self.order = [np.asarray(each).tobytes()[0] for each in inputs]
-        self.order += [self.order[call.input_of[output]] for output in range(len(call.outputs))]
-        return tuple(np.zeros(each.shape, each.dtype) for each in call.outputs)
-
-    def load(self, plan: Any) -> Any:
-        return None
+def _kernel_in(lowered: Any) -> tuple[bytes, list[int]]:
+    """Its module, and for each of its buffers which of the function's arguments that is."""
+    (main,) = lowered.compiler_ir().body.operations
+    (kernel,) = (each for each in main.body.blocks[0].operations if "mhlo.backend_config" in each.attributes)
+    inputs = [list(main.arguments).index(operand) for operand in kernel.operands]
+    aliases = map(internal("jaxlib.mlir.dialects.stablehlo", "OutputOperandAlias"), kernel.output_operand_aliases)
+    outputs = sorted((alias.output_tuple_indices, inputs[alias.operand_index]) for alias in aliases)
+    return kernel.attributes["mhlo.backend_config"]["module"].value_bytes, inputs + [each for _, each in outputs]
 
 
 class Mosaic(Compiler):
@@ -374,22 +374,17 @@ class Mosaic(Compiler):
     def compile(self, module: ModuleType, program: Program, arrays: dict[str, Array], chip: Chip) -> Compiled:
         import jax
 
-        heard, names = _Eavesdropper(Session(Settings.of(arch=chip.name)), mutes=True), list(arrays)
-        numbered = {
-            name: np.full(x.nbytes, names.index(name), np.uint8).view(x.dtype).reshape(x.shape)
-            for name, x in arrays.items()
-        }
         with Patches() as patches:
             patches.callback(jax.clear_caches)
-            stand_in.install_launcher(heard, patches)
-            module.launch(numbered)
-        plan = heard.call.plan
+            stand_in.install(Session(Settings.of(arch=chip.name)), patches)  # JAX asks its device which chip it is
+            kernel, order = _kernel_in(module.on_gpu.trace(arrays).lower(lowering_platforms=("cuda",)))
+        plan = compiling.mosaic_plan(kernel, len(order), chip)
 
         def launch(**options: Any) -> Launch:
             device = SimulatedDevice(chip.name)
-            addresses = [device.address_of(array, name) for name, array in arrays.items()]
+            addresses = [device.address_of(array, name) for name, array in sorted(arrays.items())]  # as JAX does
             kernel = load_module(device, plan.ptx, Options(compiler=plan.compiler), plan.build)[plan.entry]
-            return kernel.launch(**plan.arguments([addresses[number] for number in heard.order]), **options)
+            return kernel.launch(**plan.arguments([addresses[number] for number in order]), **options)
 
         return Compiled(plan.ptx, launch)
 

@@ -28,7 +28,8 @@ def draw_program(dice: Dice, dialect: Dialect) -> Program:
     for _ in range(dice.pick((1, 1, 2, 2, 3))):
         dice.weighted(_PIECES)(draft)
     ctas = 2 if dialect.has(Feature.CLUSTERS) and dice.chance(6) else 1
-    return Program(tuple(draft.statements), grid, warps, dice.pick((1, 2, 3, 3, 4)), ctas, draft.fuses)
+    stages = dice.pick((1, 2, 3, 3, 4))
+    return Program(tuple(draft.statements), grid, warps, stages, ctas, draft.fuses, dice.variant())
 
 
 def _any_tile(draft: Draft, depth: int) -> Bounded:

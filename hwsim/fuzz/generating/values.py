@@ -261,7 +261,9 @@ def _predicate(draft: Draft, want: Want) -> Tile | None:
     return lanewise(draft.dice.pick(COMPARISONS), *_operands(draft, compared))
 
 
-def _selection(draft: Draft, want: Want) -> Tile:
+def _selection(draft: Draft, want: Want) -> Tile | None:
+    if want.dtype.bits == 8 and not draft.has(Feature.BYTE_ARITHMETIC):
+        return None
     condition = tile(draft, Want(want.shape, B1, 1, min(want.depth - 1, 1)))
     return lanewise("where", condition, *_operands(draft, want.but()))
 
