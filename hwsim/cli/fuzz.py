@@ -10,9 +10,10 @@ from typing import Annotated
 import typer
 
 from hwsim.cli.output import Json, Table, complain, report
-from hwsim.errors import Unsupported
+from hwsim.errors import Unsupported, either
 from hwsim.files import as_argument, check_writable_folder
 from hwsim.fuzz.campaign import numbers_from
+from hwsim.fuzz.dialect import AVOIDABLE
 from hwsim.fuzz.folder import run_into
 from hwsim.fuzz.judging import DEFAULT_TIMEOUT
 from hwsim.fuzz.summary import Summary
@@ -31,6 +32,7 @@ def command(
     first: Annotated[int, typer.Option(help="The first trial's number.")] = 0,
     out: Annotated[Path, typer.Option(help="The folder for each failure's script and note.")] = Path("found"),
     jobs: Annotated[int | None, typer.Option(help="Trials at once.", show_default="one for each core")] = None,
+    without: Annotated[list[str] | None, typer.Option(help=f"Do not draw this: {either(AVOIDABLE)}.")] = None,
     shrink: Annotated[bool, typer.Option(help="Make failing programs small.")] = True,
     device: Annotated[bool, typer.Option("--device", help="Also hold a real GPU's bits against hwsim's.")] = False,
     timeout: Annotated[float, typer.Option(help="A compiler hangs after these seconds of CPU time.")] = DEFAULT_TIMEOUT,
@@ -44,7 +46,9 @@ def command(
     """
     numbers = numbers_from(first, trials)
     check_writable_folder(out)
-    campaign = Campaign.of(compiler, seed, arch=arch, shrinks=shrink, on_device=device, timeout=timeout)
+    campaign = Campaign.of(
+        compiler, seed, arch=arch, without=without or (), shrinks=shrink, on_device=device, timeout=timeout
+    )
     seconds = None if minutes is None else 60 * minutes
     summary = run_into(out, campaign, numbers, seconds=seconds, jobs=jobs, progress=sys.stderr.isatty())
     if summary.was_interrupted:

@@ -27,6 +27,7 @@ def fuzz(
     trials: int | None = None,
     seconds: float | None = None,
     first: int = 0,
+    without: Iterable[str] = (),
     shrink: bool = True,
     on_device: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
@@ -42,13 +43,16 @@ def fuzz(
         arch: The chip. By default sm_90, or the device's.
         seconds: No trial starts after this time.
         first: The first trial's number.
+        without: What is not to be drawn, such as "clusters" or "e5m2".
         shrink: Make failing programs small. It takes some dozens of compiles for each.
         on_device: Run each program on a real GPU too, and hold its bits against hwsim's.
         timeout: The seconds of CPU time after which a compiler is taken to hang.
         executor: Any `concurrent.futures` executor, such as Dask's `client.get_executor()`.
         jobs: The trials that run at once. By default, one for each of this machine's cores.
     """
-    campaign = Campaign.of(compiler, seed, arch=arch, shrinks=shrink, on_device=on_device, timeout=timeout)
+    campaign = Campaign.of(
+        compiler, seed, arch=arch, without=without, shrinks=shrink, on_device=on_device, timeout=timeout
+    )
     return run(campaign, numbers_from(first, trials), seconds=seconds, executor=executor, jobs=jobs)
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from enum import Flag, auto
 from typing import NamedTuple
 
@@ -26,12 +26,29 @@ class Feature(Flag):
     BATCHED_DOTS = auto()
     SCALED_DOTS = auto()
     ROUNDING_TO_ZERO = auto()
+    SATURATION = auto()
+    """What is too large for fp8 becomes its largest value."""
     BYTE_ARITHMETIC = auto()
     UNFUSED = auto()
     """It can be told to round a product before it adds to that."""
     LAYOUTS = auto()
     SPECIALISATION = auto()
     CLUSTERS = auto()
+
+
+_FEATURES = {
+    "descriptors": Feature.WINDOWS,
+    "transposes": Feature.TRANSPOSES,
+    "reshapes": Feature.RESHAPES,
+    "scans": Feature.SCANS,
+    "batched-dots": Feature.BATCHED_DOTS,
+    "scaled-dots": Feature.SCALED_DOTS,
+    "specialisation": Feature.SPECIALISATION,
+    "clusters": Feature.CLUSTERS,
+}
+_OPERATORS = ("neg", "fma", "sqrt")
+AVOIDABLE = (*_FEATURES, *_OPERATORS, "e4m3", "e5m2", "bf16", "f64")
+"""What a campaign can do without, so that a known bug does not drown the others."""
 
 
 class DotTypes(NamedTuple):
@@ -55,6 +72,19 @@ class Dialect:
 
     def has(self, feature: Feature) -> bool:
         return feature in self.features
+
+    def among(self, operators: Iterable[str], fold: str = "") -> list[str]:
+        """Those that it has, lane-wise or as a fold such as "reduce"."""
+        return [each for each in operators if f"{fold} {each}".strip() not in self.lacks]
+
+    def without(self, name: str) -> Dialect:
+        """One of `AVOIDABLE` is no longer drawn."""
+        if name in _FEATURES:
+            return replace(self, features=self.features & ~_FEATURES[name])
+        if name in _OPERATORS:
+            return replace(self, lacks=self.lacks | {name})
+        dtypes = tuple(each for each in self.dtypes if each.name != name)
+        return replace(self, dtypes=dtypes, dots=tuple(each for each in self.dots if each.factors.name != name))
 
     def computes_in(self, dtype: Format) -> bool:
         """Other dtypes are only moved and converted."""

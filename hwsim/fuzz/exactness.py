@@ -9,6 +9,8 @@ A sum whose terms' magnitudes add up to no more than that is exact in any order,
 
 from __future__ import annotations
 
+import numpy as np
+
 from hwsim.numerics.formats import F32, TF32, FloatFormat, Format, IntFormat
 
 _MOST = 1 << 24
@@ -29,6 +31,12 @@ def factor_capacity(dtype: Format) -> int:
 
 def sum_capacity(factors: Format, accumulator: Format) -> int:
     return min(capacity(accumulator), _FP8_SUM if is_fp8(factors) else _MOST)
+
+
+def largest(dtype: Format) -> int:
+    """The largest finite float."""
+    assert isinstance(dtype, FloatFormat)
+    return int(np.array(dtype.max_code, dtype.code_dtype).view(dtype.dtype).astype(np.float64))
 
 
 def is_float(dtype: Format) -> bool:

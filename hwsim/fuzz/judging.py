@@ -119,7 +119,7 @@ def _script(inside: Inside, target: Target, program: Program, wrong: tuple[Eleme
 
 def _judge(inside: Inside, target: Target, program: Program, name: str, tells: bool) -> Judgement:
     compiler, expected, arrays = target.compiler, evaluate(program), initial_arrays(program)
-    module = _imported(inside.folder / f"{name}.py", script(compiler.source(program, target.chip), program, expected))
+    module = imported(inside.folder / f"{name}.py", script(compiler.source(program, target.chip), program, expected))
     os.environ["TRITON_CACHE_DIR"] = str(inside.folder / "cache")  # nothing stale is used, and no disk fills up
     inside.begin(Stage("compiling", target.timeout))
     start = time.perf_counter()
@@ -130,19 +130,22 @@ def _judge(inside: Inside, target: Target, program: Program, name: str, tells: b
     inside.begin(_SIMULATING)
     middle = time.perf_counter()
     with muting():
-        judgement = _simulated(compiled, arrays, expected)
+        judgement = simulated(compiled, arrays, expected)
         judgement = replace(judgement, compiler_seconds=middle - start, hwsim_seconds=time.perf_counter() - middle)
         if tells and judgement.outcome.wrong:
             judgement = replace(judgement, story=_story(compiled, arrays, program, judgement.outcome))
     return judgement
 
 
-def _simulated(compiled: Compiled, arrays: dict[str, Array], expected: dict[str, Value]) -> Judgement:
+def simulated(compiled: Compiled, arrays: dict[str, Array], expected: dict[str, Value]) -> Judgement:
     opcodes: set[str] = set()
     try:
         # Each kernel runs once, so the compiled engine would never earn its start.
         launch = compiled.launch(
-            engine="numpy", max_steps=_MOST_STEPS, on_exercise=lambda exercise: opcodes.update(exercise.opcodes)
+            compiled.ptx,
+            engine="numpy",
+            max_steps=_MOST_STEPS,
+            on_exercise=lambda exercise: opcodes.update(exercise.opcodes),
         )
     except Exception as error:
         return Judgement(_meaning_of(error), frozenset(opcodes))
@@ -191,19 +194,19 @@ def _story(compiled: Compiled, arrays: dict[str, Array], program: Program, outco
         arrays[name][...] = array
     name, index = outcome.wrong[0]
     try:
-        return str(compiled.launch(trace=True).why(arrays[name], index, **arrays))
+        return str(compiled.launch(compiled.ptx, trace=True).why(arrays[name], index, **arrays))
     except (InvalidInput, Unsupported) as error:
         return f"There is none. {error}"
 
 
 def _run_on_device(inside: Inside, target: Target, program: Program) -> dict[str, Array]:
     os.environ["TRITON_CACHE_DIR"] = str(inside.folder.parent / "cache")  # its driver is built only once
-    module = _imported(inside.folder / "kernel.py", target.compiler.source(program, target.chip))
+    module = imported(inside.folder / "kernel.py", target.compiler.source(program, target.chip))
     inside.begin(_ON_DEVICE._replace(seconds=_ON_DEVICE.seconds + target.timeout))
     return {name: np.asarray(array) for name, array in module.launch(initial_arrays(program)).items()}
 
 
-def _imported(path: Path, text: str) -> ModuleType:
+def imported(path: Path, text: str) -> ModuleType:
     """From a file, since compilers read their kernels' source."""
     path.write_text(text)
     spec = importlib.util.spec_from_file_location("fuzzed", path)

@@ -157,7 +157,7 @@ class Lanewise:
 
 @dataclass(frozen=True)
 class Cast(_OfOneTile):
-    """`how` is "rn" (to nearest even), "rz" (toward zero) or "bits". fp8 saturates, and integers wrap."""
+    """`how` is "rn" (to nearest even), "rz" (toward zero), "saturating" (as "rn", for fp8) or "bits". Integers wrap."""
 
     x: Tile
     to: Format

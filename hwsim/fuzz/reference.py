@@ -18,7 +18,7 @@ import numpy as np
 from hwsim.errors import muting
 from hwsim.fuzz import data
 from hwsim.fuzz import language as tiles
-from hwsim.fuzz.exactness import capacity, factor_capacity, is_float, is_fp8, sum_capacity
+from hwsim.fuzz.exactness import capacity, factor_capacity, is_float, is_fp8, largest, sum_capacity
 from hwsim.fuzz.language import Block, Buffer, Place, Program, Statement, Tile
 from hwsim.fuzz.operators import FOLDS, OPERATORS, Undefined, require
 from hwsim.fuzz.trees import buffers_of, outputs_of
@@ -29,10 +29,14 @@ from hwsim.numerics.lanewise import alu
 
 
 class Value(NamedTuple):
-    """Unless `zero_signs`, each of its zeros may have either sign."""
+    """Unless `zero_signs`, each of its zeros may have either sign.
+
+    What is added to a bare product may become the dot's accumulator. `room` is how large that may be.
+    """
 
     array: Array
     zero_signs: bool = True
+    room: float | None = None
 
 
 def initial_arrays(program: Program) -> dict[str, Array]:
@@ -154,11 +158,13 @@ class _Instance:
 
     def _value_for(self, place: Place, tile: Tile) -> Value:
         require((tile.shape, tile.dtype) == (place.shape, place.buffer.dtype), "a value does not fit its place")
-        return self._value(tile)
+        while isinstance(tile, tiles.Relayout):
+            tile = tile.x
+        return self._lanewise(tile, may_fuse=False) if isinstance(tile, tiles.Lanewise) else self._value(tile)
 
     def _value(self, tile: Tile) -> Value:
         value = self._computed(tile)
-        value = Value(np.asarray(value.array), value.zero_signs or not is_float(tile.dtype))
+        value = Value(np.asarray(value.array), value.zero_signs or not is_float(tile.dtype), value.room)
         _check_type(value, tile)
         return value
 
@@ -178,8 +184,8 @@ class _Instance:
                 loaded = np.full(place.shape, other).astype(tile.dtype.dtype)
                 loaded[mask] = self._memory[place.buffer].load(offsets[mask])
                 return Value(loaded)
-            case tiles.Lanewise(_, operands):
-                return self._lanewise(tile, [self._value(each) for each in operands])
+            case tiles.Lanewise():
+                return self._lanewise(tile, may_fuse=self._fuses)
             case tiles.Cast(x):
                 return _cast(tile, self._value(x))
             case tiles.Reduce() | tiles.Scan():
@@ -214,18 +220,28 @@ class _Instance:
             case _:  # the elements stay in their order
                 return x.reshape(tile.shape)
 
-    def _lanewise(self, tile: tiles.Lanewise, operands: list[Value]) -> Value:
+    def _lanewise(self, tile: tiles.Lanewise, *, may_fuse: bool) -> Value:
+        """What goes straight to memory has nothing to be fused with."""
+        operands = [self._value(each) for each in tile.operands]
         operator, zero_signs = tile.operator, all(each.zero_signs for each in operands)
         if operator == "fma":
             codes = np.broadcast_arrays(*(each.array.view(tile.dtype.code_dtype) for each in operands))
             return Value(np.asarray(alu(f"fma.rn.{tile.dtype}", *codes)).view(tile.dtype.dtype), zero_signs)
         arrays = tuple(_widened(each.array) for each in operands)
         result = np.asarray(OPERATORS[operator](*arrays))
-        if is_float(tile.dtype) and operator == "mul" and self._fuses:
-            require(_magnitudes(result) <= capacity(tile.dtype), "a product that rounds may be fused")
+        if is_float(tile.dtype) and operator == "mul" and may_fuse:
+            require(
+                _magnitudes(arrays[0]) * _magnitudes(arrays[1]) <= capacity(tile.dtype),
+                "a product that rounds may be fused",
+            )
+        if is_float(tile.dtype) and operator == "add":
+            for product, term in (operands, operands[::-1]):
+                require(product.room is None or _magnitudes(term.array) <= product.room, "a dot may take over an add")
         if is_float(tile.dtype) and operator == "div":
             require(operands[1].zero_signs or arrays[1] != 0, "a divisor is a zero of either sign")
-        return Value(_rounded(result, tile.dtype), zero_signs and operator not in ("min", "max"))
+        return Value(
+            _rounded(result, tile.dtype), zero_signs and not (is_float(tile.dtype) and operator in ("min", "max"))
+        )
 
     def _scaled(self, operand: Tile, scales: Tile | None) -> Array:
         """Its numbers, with K last."""
@@ -269,7 +285,11 @@ def _cast(cast: tiles.Cast, value: Value) -> Value:
         return Value(truncated.astype(target.dtype))
     if isinstance(target, IntFormat) or source is B1:
         return Value(x.astype(target.dtype))
-    return value._replace(array=convert(x, target, cast.how, satfinite=is_fp8(target)))
+    if cast.how == "saturating":
+        return Value(convert(x, target, satfinite=True), value.zero_signs)
+    if is_fp8(target):
+        require(~(np.abs(_widened(x)) > largest(target)), "compilers differ on what is too large for fp8")
+    return Value(convert(x, target, cast.how), value.zero_signs)
 
 
 def _folded(tile: tiles.Reduce | tiles.Scan, x: Array) -> Array:
@@ -287,6 +307,7 @@ def _folded(tile: tiles.Reduce | tiles.Scan, x: Array) -> Array:
 
 
 def _product(a: Array, b: Array, c: Array, limit: int) -> Value:
-    require(_magnitudes(a) @ _magnitudes(b) + _magnitudes(c) <= limit, "a dot's sum may round")
+    room = limit - (_magnitudes(a) @ _magnitudes(b) + _magnitudes(c)).max()
+    require(room >= 0, "a dot's sum may round")
     exact = a.astype(np.float64) @ b.astype(np.float64) + c.astype(np.float64)
-    return Value(exact.astype(c.dtype), zero_signs=False)
+    return Value(exact.astype(c.dtype), zero_signs=False, room=None if c.any() else room)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, fields, is_dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -62,7 +63,7 @@ def _size(program: Program) -> tuple[int, ...]:
     return (
         len(nodes) + 3 * len(find(program, tiles.Window)),  # which takes a descriptor
         len(unknowns) + sum(len(_unusual_settings(node)) for node in nodes),
-        sum(math.prod(node.shape) for node in nodes if isinstance(node, Tile)),
+        sum(math.prod(node.shape) + len(node.shape) for node in nodes if isinstance(node, Tile)),
         sum(numbers),
     )
 
@@ -174,7 +175,7 @@ def _simpler_tiles(program: Program, dialect: Dialect) -> Iterator[Program]:
                     yield replaced(program, path, tiles.Load(place))
         elif tile.dtype is S32 and tile.shape and (path[-1] == "offsets" or len(tile.shape) == 1):
             yield replaced(program, path, tiles.Iota(tile.shape))
-        if not tile.shape or path[-1] == "c":
+        if not tile.shape or path[-1] in ("c", "value"):
             yield replaced(program, path, Constant(0, tile.dtype, tile.shape))
         for inner, part in walk(tile):
             is_near = 0 < len(inner) <= 4 and "place" not in inner
@@ -211,24 +212,27 @@ def _plainer_settings(program: Program, dialect: Dialect) -> Iterator[Program]:
 
 
 def _smaller_shapes(program: Program, dialect: Dialect) -> Iterator[Program]:
-    """One extent is halved wherever it stands."""
-    shapes = {tile.shape for _, tile in _located(program, Tile) if dialect.takes(tile.shape)}
+    """Lane-wise work becomes a vector, or one extent is made smaller wherever it stands."""
+    shapes = {tile.shape for _, tile in _located(program, Tile) if tile.shape and dialect.takes(tile.shape)}
+    if len(shapes) == 1 and dialect.has(Feature.POINTERS):
+        yield _reshaped(program, lambda shape: shape and (math.prod(shape),))
     for extent in sorted({extent for shape in shapes for extent in shape if extent > 2}, reverse=True):
         for smaller in dict.fromkeys((max(extent // 8, 2), extent // 2)):
-            if all(dialect.takes(_resized(shape, extent, smaller)) for shape in shapes):
-                yield _with_extent(program, extent, smaller)
+            resized = partial(_resized, extent, smaller)
+            if all(dialect.takes(resized(shape)) for shape in shapes):
+                yield _reshaped(program, resized)
 
 
-def _resized(shape: Shape, old: int, new: int) -> Shape:
+def _resized(old: int, new: int, shape: Shape) -> Shape:
     return tuple(new if extent == old else extent for extent in shape)
 
 
-def _with_extent(program: Program, old: int, new: int) -> Program:
+def _reshaped(program: Program, change: Callable[[Shape], Shape]) -> Program:
     def resize(node: Any) -> Any:
         if isinstance(node, tiles.Iota | Constant | Variable | tiles.Window):
-            return replace(node, shape=_resized(node.shape, old, new))
+            return replace(node, shape=change(node.shape))
         if isinstance(node, tiles.Reshape | tiles.Broadcast):
-            return replace(node, to=_resized(node.to, old, new))
+            return replace(node, to=change(node.to))
         return node
 
     return rewritten(program, resize)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import hashlib
 import math
 import sys
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 import hwsim
-from hwsim.errors import InvalidInput, Unsupported, check_int
+from hwsim.errors import InvalidInput, Unsupported, check_choice, check_int
 from hwsim.fuzz.compilers import Compiler, compiler_named
 from hwsim.fuzz.compilers.compiler import Device
+from hwsim.fuzz.dialect import AVOIDABLE, Dialect, Feature
 from hwsim.fuzz.dice import Dice
 from hwsim.fuzz.generating import draw_program
 from hwsim.fuzz.judging import DEFAULT_TIMEOUT, Judge, Judgement, Target
@@ -93,6 +96,8 @@ class Campaign:
 
     target: Target
     seed: int
+    dialect: Dialect
+    without: tuple[str, ...]
     shrinks: bool
     versions: str
     device: Device | None
@@ -104,6 +109,7 @@ class Campaign:
         seed: int = 0,
         *,
         arch: str | None = None,
+        without: Iterable[str] = (),
         shrinks: bool = True,
         on_device: bool = False,
         timeout: float = DEFAULT_TIMEOUT,
@@ -115,6 +121,8 @@ class Campaign:
             raise InvalidInput(f"timeout is {timeout}. Pass a number of seconds above 0.")
         if sys.platform == "win32":
             raise Unsupported("Compilers are fuzzed in POSIX processes. Use Linux.")
+        names = [without] if isinstance(without, str) else without
+        avoided = tuple(sorted({check_choice("without", name, AVOIDABLE) for name in names}))
         compiler.dialect(chip)
         with closing(Sandbox()) as sandbox:
             try:
@@ -124,15 +132,23 @@ class Campaign:
         if device and arch and chip_of(device.arch) is not chip:
             raise InvalidInput(f"The GPU is an {device.arch}, and not an {chip}. Leave the arch out.")
         target = Target(compiler, chip_of(device.arch) if device else chip, timeout, on_device)
-        return cls(target, seed, shrinks, versions, device)
+        dialect = reduce(Dialect.without, avoided, compiler.dialect(target.chip))
+        if not dialect.features & (Feature.POINTERS | Feature.WINDOWS):
+            raise InvalidInput(f"{compiler.name} cannot reach memory without descriptors. Keep them.")
+        return cls(target, seed, dialect, avoided, shrinks, versions, device)
 
     def program(self, number: int) -> Program:
-        return draw_program(Dice.seeded(f"{self.seed} {number}"), self.target.compiler.dialect(self.target.chip))
+        return draw_program(Dice.seeded(f"{self.seed} {number}"), self.dialect)
+
+    def command_for(self, number: int) -> str:
+        words = [f"hwsim fuzz {self.target.compiler.name} --arch {self.target.chip} --seed {self.seed}"]
+        words += [f"--without {name}" for name in self.without] + ["--device"] * self.target.on_device
+        return " ".join([*words, f"--first {number} --trials 1"])
 
     def file_name(self, topic: str, *more: str) -> str:
         """Campaigns that share a folder never get the same one."""
         compiler, chip = self.target.compiler.name, self.target.chip
-        facts = self.seed, self.shrinks, self.versions, self.device, self.target.timeout, *more
+        facts = self.seed, self.without, self.shrinks, self.versions, self.device, self.target.timeout, *more
         return f"{compiler}-{chip}-{topic}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:8]}"
 
 
@@ -170,7 +186,7 @@ def run_trial(judge: Judge, campaign: Campaign, number: int, known: frozenset[Ca
     if not verdict.is_failure or (first.outcome.cause and trial.cause in known):
         return trial
     if campaign.shrinks:
-        program = _shrunk(judge, campaign.target, program, first.outcome)
+        program = _shrunk(judge, campaign, program, first.outcome)
     cause = Cause(verdict, first.outcome.cause or ingredients(program))
     reproducer = None if cause in known else _written_up(judge, campaign, number, program, cause, first)
     return replace(trial, cause=cause, reproducer=reproducer)
@@ -180,9 +196,9 @@ def _is_alike(outcome: Outcome, first: Outcome) -> bool:
     return (outcome.verdict, outcome.cause) == (first.verdict, first.cause)
 
 
-def _shrunk(judge: Judge, target: Target, program: Program, first: Outcome) -> Program:
+def _shrunk(judge: Judge, campaign: Campaign, program: Program, first: Outcome) -> Program:
     """The limits count tries and not seconds, so that the result is the same on every machine."""
-    target = replace(target, on_device=first.verdict is Verdict.DEVICE_DIFFERS)
+    target = replace(campaign.target, on_device=first.verdict is Verdict.DEVICE_DIFFERS)
     verdicts: list[Verdict] = []
 
     def fails(candidate: Program) -> bool:
@@ -195,7 +211,7 @@ def _shrunk(judge: Judge, target: Target, program: Program, first: Outcome) -> P
         verdicts.append(outcome.verdict)
         return _is_alike(outcome, first)
 
-    return shrink(program, target.compiler.dialect(target.chip), fails)
+    return shrink(program, campaign.dialect, fails)
 
 
 def _written_up(
@@ -205,9 +221,6 @@ def _written_up(
     target, name = campaign.target, campaign.file_name(cause.verdict, cause.words)
     last = judge(target, program, name=name, tells=True)
     outcome = last.outcome if _is_alike(last.outcome, first.outcome) else first.outcome
-    options = (
-        f"--arch {target.chip} --seed {campaign.seed} --first {number} --trials 1" + " --device" * target.on_device
-    )
     note = _NOTE.format(
         verdict=cause.verdict,
         cause=cause.words,
@@ -216,7 +229,7 @@ def _written_up(
         seed=campaign.seed,
         arch=target.chip,
         versions=campaign.versions + (f", on {campaign.device.name}" if campaign.device else ""),
-        command=f"hwsim fuzz {target.compiler.name} {options}",
+        command=campaign.command_for(number),
         detail=outcome.detail.strip()[:_LONGEST_DETAIL],
     )
     if outcome is not last.outcome:

@@ -16,7 +16,7 @@ from hwsim.ptx import Launch
 
 
 class Compiled(NamedTuple):
-    """`launch` takes the options of `Kernel.launch`, and works in place on the arrays that it was compiled for."""
+    """`launch(ptx, **options)` is as `Kernel.launch`, and works in place on the arrays that it was compiled for."""
 
     ptx: str
     launch: Callable[..., Launch]

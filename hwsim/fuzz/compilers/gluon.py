@@ -127,11 +127,12 @@ class GluonWriter(TritonWriter):
     def _operand(self, index: int, parent: Layout, width: int) -> Layout:
         return Layout(self._constant("gl.DotOperandLayout", index, parent.name, width))
 
-    def _any_shared(self, tile: Tile, dice: Dice) -> str:
+    def _any_shared(self, tile: Tile, dice: Dice, *, may_pad: bool = True) -> str:
         order = dice.shuffled(range(len(tile.shape))[::-1])
         kind = dice.pick(("swizzled", "swizzled", "padded", "for tensor cores"))
-        if kind == "padded" and math.prod(tile.shape) >= 64:
-            padding = [[dice.pick((16, 32, 64)), dice.pick((1, 4, 8))]]
+        if kind == "padded" and may_pad and math.prod(tile.shape) >= 64:
+            elements = dice.pick((128, 128, 256, 128, 256, 32)) // tile.dtype.bits or 1
+            padding = [[dice.pick((16, 32, 64)), elements]]
             return self._constant("gl.PaddedSharedLayout.with_identity_for", padding, list(tile.shape), order)
         if kind == "for tensor cores" and len(order) == 2 and min(tile.shape) >= 32 and tile.dtype.bits <= 32:
             return self._for_tensor_cores(tile.shape, tile.dtype, dice, is_transposed=order[0] == 0)
@@ -276,7 +277,7 @@ class GluonWriter(TritonWriter):
         dice = Dice.of_variant(load.variant, "cp.async")
         if not (load.shape and load.dtype.bits >= 32 and load.other == 0 and dice.chance(20)):
             return super().load(load)
-        shared = self._shared(load, self._any_shared(load, dice))
+        shared = self._shared(load, self._any_shared(load, dice, may_pad=False))
         with self._wanting(self._blocked(load.shape, dice)):
             self.line(call(_spelling("async_copy.async_load"), shared, self.pointers(place), mask=self.mask(place)))
         self.line("async_copy.commit_group()")

@@ -380,10 +380,10 @@ class Mosaic(Compiler):
             kernel, order = _kernel_in(module.on_gpu.trace(arrays).lower(lowering_platforms=("cuda",)))
         plan = compiling.mosaic_plan(kernel, len(order), chip)
 
-        def launch(**options: Any) -> Launch:
+        def launch(ptx: str, **options: Any) -> Launch:
             device = SimulatedDevice(chip.name)
             addresses = [device.address_of(array, name) for name, array in sorted(arrays.items())]  # as JAX does
-            kernel = load_module(device, plan.ptx, Options(compiler=plan.compiler), plan.build)[plan.entry]
+            kernel = load_module(device, ptx, Options(compiler=plan.compiler), plan.build)[plan.entry]
             return kernel.launch(**plan.arguments([addresses[number] for number in order]), **options)
 
         return Compiled(plan.ptx, launch)

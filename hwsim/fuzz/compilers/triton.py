@@ -33,6 +33,7 @@ _SCALED_NAMES = {"f16": "fp16"}
 _FUNCTIONS = {"min": "minimum", "max": "maximum", "sqrt": "sqrt_rn", "div": "div_rn"}
 _INTEGER_INFIX = {**INFIX, "div": "//", "rem": "%"}
 _REDUCTIONS = {"add": "sum", "xor": "xor_sum"}
+_CAST_KEYWORDS = {"rz": {"fp_downcast_rounding": "'rtz'"}, "bits": {"bitcast": "True"}}
 _EXTENTS = (32, 16, 16, 32, 64, 64, 128, 8, 4, 2, 1)
 _TENSOR_COLUMNS = 512
 
@@ -205,8 +206,7 @@ class TritonWriter(Writer):
             case tiles.Lanewise():
                 return self.lanewise(tile)
             case tiles.Cast(x, to, how):
-                keywords = {"rn": {}, "rz": {"fp_downcast_rounding": "'rtz'"}, "bits": {"bitcast": True}}
-                return call(f"{self.tile(x)}.to", self.dtype(to), **keywords[how])  # type: ignore[arg-type]
+                return call(f"{self.tile(x)}.to", self.dtype(to), **_CAST_KEYWORDS.get(how, {}))
             case tiles.Relayout(x):
                 return self.expression(x)
             case tiles.Expand(x, axis):
@@ -320,6 +320,8 @@ class Triton(Compiler):
         if chip.number < 80:
             raise InvalidInput(f"Triton does not compile for {chip}. Use sm_80 or a later chip.")
         features = ~Feature.LAYOUTS
+        if chip.number < 89:
+            features &= ~Feature.SATURATION
         if chip.number < 90:
             features &= ~(Feature.SPECIALISATION | Feature.WINDOW_ATOMICS)
         if chip.number // 10 not in (9, 10):
@@ -369,8 +371,8 @@ class Triton(Compiler):
         if made.tensor_columns > _TENSOR_COLUMNS:
             raise _TooLarge("out of tensor memory")
 
-        def launch(**options: Any) -> Launch:
-            kernel = load(with_true_lines(made.ptx), fmad=made.fmad, compiler=made.compiler)
+        def launch(ptx: str, **options: Any) -> Launch:
+            kernel = load(with_true_lines(ptx), fmad=made.fmad, compiler=made.compiler)
             return kernel.launch(
                 made.grid, made.block, made.shared, made.args, chip.name, cluster=made.cluster, **options
             )

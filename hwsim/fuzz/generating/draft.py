@@ -81,12 +81,11 @@ class Draft:
         """A compiler's time grows faster than the elements that each thread holds."""
         return self.dialect.takes(shape) and math.prod(shape) <= per_thread * 32 * max(self.warps, 2)
 
-    def shape(self, rank: int | None = None) -> Shape:
-        if rank is None:
-            rank = self.dice.pick([each for each in (1, 2, 2, 2, 2, 2, 3) if each in self.dialect.extents])
+    def shape(self, per_thread: int = 32) -> Shape:
+        rank = self.dice.pick([each for each in (1, 2, 2, 2, 2, 2, 3) if each in self.dialect.extents])
         choices = self.dialect.extents[rank]
         extents = [self.dice.pick(axis) for axis in choices]
-        while not self.fits(tuple(extents)):
+        while not self.fits(tuple(extents), per_thread):
             halvable = [axis for axis in range(rank) if extents[axis] // 2 in choices[axis]]
             if not halvable:
                 break

@@ -73,7 +73,7 @@ def coordinate(draft: Draft, extent: int) -> Index:
 def twisted(draft: Draft, x: Index, widest: int) -> Index:
     """One more operation on `x`, unless the result could span more than `widest`."""
     dice = draft.dice
-    operator = dice.pick([each for each in _TWISTS if each not in draft.dialect.lacks])
+    operator = dice.pick(_TWISTS)
     if operator == "cast":
         holders = [each for each in INTEGERS.values() if each.min <= x.low and x.high <= each.max and each is not S32]
         holders = [each for each in holders if each in draft.dialect.dtypes]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from functools import cache
 
 from hwsim.fuzz import language as tiles
 from hwsim.fuzz.dialect import Dialect, Feature
@@ -12,13 +14,19 @@ from hwsim.fuzz.generating import indices, places, values
 from hwsim.fuzz.generating.draft import Bounded, Draft, Index
 from hwsim.fuzz.generating.values import Want
 from hwsim.fuzz.language import Assign, Constant, Program, Shape, Tile, Variable, lanewise
-from hwsim.numerics.formats import BF16, F16, F32, INTEGERS, S32, Format
+from hwsim.numerics.formats import BF16, E4M3, E5M2, F16, F32, F64, INTEGERS, S32, Format
 
 _MOST_TRIPS = 7
 _MOST_UPDATES = 2 * _MOST_TRIPS
 """Of a carried tile: an outer loop has at most two trips."""
 
 _ATOMIC_INTEGERS = [INTEGERS[name] for name in ("s32", "u32", "s64", "u64")]
+_USUAL_CASTS = (
+    *[(F32, F16), (F32, BF16)] * 3,
+    *[(F32, target) for target in (E4M3, E5M2, S32)],
+    *[(source, F32) for source in (S32, F64, INTEGERS["u32"], INTEGERS["s64"])],
+)
+"""Those that kernels have most, of the ones that round."""
 
 
 def draw_program(dice: Dice, dialect: Dialect) -> Program:
@@ -27,6 +35,8 @@ def draw_program(dice: Dice, dialect: Dialect) -> Program:
     draft.counters.append(Index(tiles.ProgramId(), 0, grid - 1))
     for _ in range(dice.pick((1, 1, 2, 2, 3))):
         dice.weighted(_PIECES)(draft)
+    if dice.chance(70):  # it costs the compiler little
+        _roundings(draft)
     ctas = 2 if dialect.has(Feature.CLUSTERS) and dice.chance(6) else 1
     stages = dice.pick((1, 2, 3, 3, 4))
     return Program(tuple(draft.statements), grid, warps, stages, ctas, draft.fuses, dice.variant())
@@ -41,13 +51,25 @@ def _expression(draft: Draft) -> None:
     _finish(draft, _any_tile(draft, draft.dice.pick((1, 2, 3, 3, 4))))
 
 
-def _casts(draft: Draft) -> None:
-    """Awkward values, rounded to several types."""
-    dtypes = draft.dialect.dtypes
-    source = values.tile(draft, Want(draft.shape(), draft.dice.pick((F32,) * 6 + dtypes), None, draft.dice.below(2)))
-    shared = Bounded(draft.declare(source), None)
-    for _ in range(draft.dice.pick((1, 2, 3))):
-        _store(draft, values.converted(draft, shared, draft.dice.pick(dtypes), None))
+def _roundings(draft: Draft) -> None:
+    """Casts and arithmetic on awkward values. Each result is stored as it is, so that its last bit shows."""
+    dice, dialect = draft.dice, draft.dialect
+    shape = max((draft.shape(per_thread=4) for _ in range(dice.pick((1, 3, 3)))), key=math.prod)
+    casts = [pair for pair in _USUAL_CASTS if set(pair) <= set(dialect.dtypes)]
+
+    @cache
+    def loaded(dtype: Format, number: int) -> Tile:
+        return draft.declare(values.load(draft, Want(shape, dtype, None, 0)) or Constant(1, dtype, shape))
+
+    for _ in range(1 + dice.below(8)):
+        if dice.chance(35):
+            dtype = F32 if dice.chance(60) else dice.pick(list(filter(is_float, dialect.computed_dtypes)))
+            operator = dice.pick(dialect.among(["add", "mul", "fma", "sub", *("div", "sqrt") * (dtype is F32)]))
+            count = {"sqrt": 1, "fma": 3}.get(operator, 2)
+            _store(draft, lanewise(operator, *(loaded(dtype, number) for number in range(count))))
+        else:
+            source, target = dice.pick(casts) if dice.chance(70) else (dice.pick(dialect.dtypes) for _ in range(2))
+            _store(draft, values.converted(draft, Bounded(loaded(source, 0), None), target, None))
 
 
 def _finish(draft: Draft, result: Bounded) -> None:
@@ -58,12 +80,21 @@ def _finish(draft: Draft, result: Bounded) -> None:
             result = result._replace(tile=draft.declare(result.tile))
             _store(draft, result.tile)
         result = values.reduced(draft, result)
+    narrow = [each for each in (F16, BF16) if each in draft.dialect.dtypes]
     if dice.chance(12) and (len(result.tile.shape) == 2 or draft.has(Feature.POINTERS)):
         _atomic(draft, result)
-    elif dice.chance(35):
+    elif result.tile.dtype is F32 and narrow and dice.chance(35):
+        _store(draft, values.converted(draft, _biased(draft, result.tile), dice.pick(narrow), None))
+    elif dice.chance(30):
         _store(draft, values.converted(draft, result, dice.pick(draft.dialect.dtypes), None))
     else:
         _store(draft, result.tile)
+
+
+def _biased(draft: Draft, x: Tile) -> Bounded:
+    """So that even a sum of whole numbers gets a fraction to be rounded."""
+    bias = values.flat(draft, Want(x.shape, x.dtype, None, 0))
+    return Bounded(lanewise("sub", x, bias) if bias else x, None)
 
 
 def _store(draft: Draft, value: Tile) -> None:
@@ -133,7 +164,7 @@ def _loop(draft: Draft, fill: Callable[[], object], *, may_specialise: bool = Fa
         fill()
         if cursor:
             body.append(Assign(cursor, lanewise("add", cursor, step)))
-    is_specialised = may_specialise and draft.has(Feature.SPECIALISATION) and dice.chance(20)
+    is_specialised = may_specialise and draft.warps >= 4 and draft.has(Feature.SPECIALISATION) and dice.chance(20)
     stages = dice.pick((None, None, 2, 3, 4))
     draft.statements.append(tiles.Loop(counter, trips.tile, tuple(body), stages, is_specialised, dice.variant()))
 
@@ -223,4 +254,4 @@ def _first_sum(draft: Draft, shape: Shape, dtype: Format, bound: int) -> Tile:
     return values.tile(draft, Want(shape, dtype, bound, 1)) if draft.dice.chance(25) else Constant(0, dtype, shape)
 
 
-_PIECES: dict[Callable[[Draft], None], int] = {_expression: 8, _casts: 3, _choice: 1, _recurrence: 2, _matmul: 7}
+_PIECES: dict[Callable[[Draft], None], int] = {_expression: 8, _roundings: 1, _choice: 1, _recurrence: 2, _matmul: 7}

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from hwsim.fuzz import language as tiles
 from hwsim.fuzz.dialect import DotTypes, Feature
-from hwsim.fuzz.exactness import capacity, factor_capacity, is_float, is_fp8, is_unsigned, sum_capacity
+from hwsim.fuzz.exactness import capacity, factor_capacity, is_float, is_fp8, is_unsigned, largest, sum_capacity
 from hwsim.fuzz.generating import indices, places
 from hwsim.fuzz.generating.draft import Bound, Bounded, Draft
 from hwsim.fuzz.language import COMPARISONS, Cast, Constant, Shape, Tile, broadcast, lanewise
-from hwsim.numerics.formats import B1, BF16, E2M1, E4M3, E5M2, F16, F32, F64, INTEGERS, S32, Format
+from hwsim.fuzz.trees import find
+from hwsim.numerics.formats import B1, BF16, E2M1, E4M3, E5M2, F16, F32, INTEGERS, S32, Format
 
 _U8 = INTEGERS["u8"]
 _UNIT_SCALE = 127
@@ -135,6 +136,8 @@ def converted(draft: Draft, source: Bounded, dtype: Format, bound: Bound) -> Til
         x = _cut_down(draft, source, bound)
     elif is_float(x.dtype) and not is_float(dtype) and (held is None or held > capacity(dtype)):
         x = _within(draft, x, min(capacity(dtype), 1 << 14))
+    elif is_fp8(dtype) and x.dtype is not dtype and not draft.has(Feature.SATURATION) and (held is None or held > 256):
+        x = _without_overflow(draft, x, dtype)
     is_checked = bound is not None or is_float(x.dtype)
     if is_checked and is_unsigned(dtype) and not is_unsigned(x.dtype):
         x = lanewise("abs", _computable(draft, x))
@@ -143,8 +146,6 @@ def converted(draft: Draft, source: Bounded, dtype: Format, bound: Bound) -> Til
 
 def _cut_down(draft: Draft, source: Bounded, bound: int) -> Tile:
     """A remainder, since that depends on each of its operand's bits."""
-    if "rem" in draft.dialect.lacks:
-        return lanewise("and", converted(draft, source, S32, None), (1 << ((bound + 1).bit_length() - 1)) - 1)
     return lanewise("rem", converted(draft, source, S32, None), bound + 1)
 
 
@@ -156,6 +157,12 @@ def _within(draft: Draft, x: Tile, limit: int) -> Tile:
     return lanewise("where", lanewise("lt", lanewise("abs", x), limit), x, 0)
 
 
+def _without_overflow(draft: Draft, x: Tile, dtype: Format) -> Tile:
+    """With 0 for what is too large for `dtype`. NaNs stay."""
+    x = draft.declare(x if is_float(x.dtype) and x.dtype.bits > 8 else Cast(x, F32))
+    return lanewise("where", lanewise("gt", lanewise("abs", x), largest(dtype)), 0, x)
+
+
 def _computable(draft: Draft, x: Tile) -> Tile:
     return x if draft.dialect.computes_in(x.dtype) else Cast(x, F32 if is_float(x.dtype) else S32)
 
@@ -165,6 +172,8 @@ def _cast(draft: Draft, x: Tile, dtype: Format) -> Tile:
         return x
     if (is_fp8(x.dtype) or is_fp8(dtype)) and not {x.dtype, dtype} & {F16, BF16, F32}:
         x = Cast(x, F32)
+    if is_fp8(dtype) and draft.has(Feature.SATURATION):
+        return Cast(x, dtype, "saturating")
     may_truncate = x.dtype is F32 and dtype in (F16, BF16) and draft.has(Feature.ROUNDING_TO_ZERO)
     return Cast(x, dtype, "rz" if may_truncate and draft.dice.chance(25) else "rn")
 
@@ -195,11 +204,11 @@ def _operands(draft: Draft, want: Want, count: int = 2) -> list[Tile]:
     operands = [tile(draft, want)]
     for _ in range(count - 1):
         lesser = want._replace(depth=draft.dice.below(max(want.depth, 0) + 1))
-        operands.append((draft.dice.chance(30) and _flat(draft, lesser)) or tile(draft, lesser))
+        operands.append((draft.dice.chance(30) and flat(draft, lesser)) or tile(draft, lesser))
     return draft.dice.shuffled(operands)
 
 
-def _flat(draft: Draft, want: Want) -> Tile | None:
+def flat(draft: Draft, want: Want) -> Tile | None:
     """A tile that lacks an axis of the shape, or all of them, and can be broadcast to it."""
     if len(want.shape) < 2 or draft.dice.chance(25):
         return tile(draft, want._replace(shape=())) if want.shape else None
@@ -214,12 +223,12 @@ def _arithmetic(draft: Draft, want: Want) -> Tile | None:
     if not is_unsigned(dtype):
         operators += ["sub", "neg", "abs"]
     if is_float(dtype):
-        operators += (
-            ["fma"] + ["floor", "ceil"] * (dtype in (F32, F64)) + ["sqrt", "div"] * (dtype is F32 and not bound)
-        )
+        operators += ["fma", "fma"]
+        if bound is None and dtype is F32:
+            operators += ["div", "div", "sqrt", "floor", "ceil"]
     else:
         operators += ["div", "rem", "shr"] + ["sub", "not", "and", "or", "xor", "shl"] * (bound is None)
-    operator = draft.dice.pick([each for each in operators if each not in draft.dialect.lacks])
+    operator = draft.dice.pick(draft.dialect.among(operators))
     if is_float(dtype) and (operator in ("min", "max") or (operator == "mul" and draft.fuses)):
         bound = want.exact_bound
     operand = want.but(bound=bound and _operand_bound(operator, bound))
@@ -230,7 +239,14 @@ def _arithmetic(draft: Draft, want: Want) -> Tile | None:
     if operator in ("div", "rem", "shl", "shr"):
         right = _right_operand(draft, operator, want)
         return right and lanewise(operator, tile(draft, operand), right)
-    return lanewise(operator, *_operands(draft, operand, 3 if operator == "fma" else 2))
+    operands = _operands(draft, operand, 3 if operator == "fma" else 2)
+    if (
+        operator == "add"
+        and is_float(dtype)
+        and any(find(tuple(operands), kind) for kind in (tiles.Dot, tiles.Variable))
+    ):
+        operator = "sub"  # what is added to a product may become its accumulator, and be rounded as a tensor core does
+    return lanewise(operator, *operands)
 
 
 def _operand_bound(operator: str, bound: int) -> int:
@@ -269,7 +285,7 @@ def _selection(draft: Draft, want: Want) -> Tile | None:
 
 
 def _broadcast(draft: Draft, want: Want) -> Tile | None:
-    x = _flat(draft, want.but())
+    x = flat(draft, want.but())
     return x and broadcast(x, want.shape)
 
 
@@ -337,7 +353,7 @@ def _fold(draft: Draft, kind: str, want: Want, extent: int) -> tuple[str, Bound]
     """An operator that can fold `extent` elements into what is wanted, and their bound."""
     is_free = want.bound is None and not is_float(want.dtype)
     operators = ["add", "add", "min", "max"] + ["xor"] * is_free
-    operator = draft.dice.pick([each for each in operators if f"{kind} {each}" not in draft.dialect.lacks])
+    operator = draft.dice.pick(draft.dialect.among(operators, kind))
     if is_free:
         return operator, None
     bound = want.exact_bound // extent if operator == "add" else want.exact_bound
@@ -363,7 +379,7 @@ def reduced(draft: Draft, source: Bounded) -> Bounded:
     axis = draft.dice.below(len(source.tile.shape))
     extent, dtype = source.tile.shape[axis], draft.dice.pick((F32, F32, S32, *draft.dialect.computed_dtypes))
     operators = ["add", "add", "max", "min", "argmax", "argmin"][0 if capacity(dtype) >= extent else 2 :]
-    operator = draft.dice.pick([each for each in operators if f"reduce {each}" not in draft.dialect.lacks])
+    operator = draft.dice.pick(draft.dialect.among(operators, "reduce"))
     bound = capacity(dtype) // extent if operator == "add" else capacity(dtype)
     bound = min(bound, source.bound or bound)
     result = tiles.Reduce(operator, in_any_layout(draft, converted(draft, source, dtype, bound)), axis)
