@@ -39,6 +39,10 @@ _TENSOR_COLUMNS = 512
 
 _POLITE = re.compile(r"unsupported|not (yet |currently )?(supported|implemented)|only supported|\bNYI\b", re.IGNORECASE)
 
+_FAILED_PASS = re.compile(r"Pipeline failed while executing \[`(\w+)`")
+_DUMP = re.compile(r"^(#\w+ = [^\n]*\n)*module (attributes )?\{.*?^#-\}\n", re.MULTILINE | re.DOTALL)
+"""The whole program in MLIR, which would bury the message."""
+
 _LAUNCH = """
 
 def launch(arrays):
@@ -393,8 +397,10 @@ class Triton(Compiler):
             return Outcome(Verdict.DECLINED, in_general(str(error).strip().rpartition("\n")[2]), said)
         # A pass has failed. It has declined only if it says so: otherwise the compiler has broken its own rules.
         cause = first_complaint(printed) or in_general(said)
+        if cause.startswith("Failures have been detected") and (failed := _FAILED_PASS.search(printed)):
+            cause = f"{failed[1]} fails, and gives no reason"
         is_polite = _POLITE.search(cause) and not cause.startswith("Assertion")
-        return Outcome(Verdict.DECLINED if is_polite else Verdict.CRASH, cause, f"{said}\n{printed}")
+        return Outcome(Verdict.DECLINED if is_polite else Verdict.CRASH, cause, f"{said}\n{_DUMP.sub('', printed)}")
 
 
 COMPILER = Triton()
