@@ -399,7 +399,7 @@ class Triton(Compiler):
         cause = first_complaint(printed) or in_general(said)
         if cause.startswith("Failures have been detected") and (failed := _FAILED_PASS.search(printed)):
             cause = f"{failed[1]} fails, and gives no reason"
-        is_polite = _POLITE.search(cause) and not cause.startswith("Assertion")
+        is_polite = _POLITE.search(cause) and not cause.startswith(("Assertion", "LLVM ERROR"))
         return Outcome(Verdict.DECLINED if is_polite else Verdict.CRASH, cause, f"{said}\n{_DUMP.sub('', printed)}")
 
 
