@@ -8,6 +8,7 @@ import sys
 from benchmarks import (
     blackwell,
     conversions,
+    fuzzing,
     interpreter,
     kernels,
     live_tensors,
@@ -46,6 +47,7 @@ GROUPS = {
     "patterns": patterns.growth,
     "diagnose": tools.diagnosis,
     "misdiagnose": misdiagnosis.false_findings,
+    "fuzz": fuzzing.campaigns,
     "cli": tools.queries,
 }
 

@@ -49,6 +49,8 @@ _PACKAGES = (
     "testing",
     "testing.strategies",
     "conform",
+    "fuzz",
+    "fuzz.strategies",
     "viz",
     "accumulate",
     "evidence",

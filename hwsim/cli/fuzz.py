@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import sys
+import math
 import textwrap
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
 from hwsim.cli.output import Json, Table, complain, report
 from hwsim.errors import Unsupported, either
 from hwsim.files import as_argument, check_writable_folder
-from hwsim.fuzz.campaign import numbers_from
+from hwsim.fuzz.campaign import Schedule
 from hwsim.fuzz.dialect import AVOIDABLE
 from hwsim.fuzz.folder import run_into
 from hwsim.fuzz.judging import DEFAULT_TIMEOUT
@@ -44,13 +49,13 @@ def command(
     Example:
       hwsim fuzz triton --arch sm_90 --seed 7 --trials 2 --out found
     """
-    numbers = numbers_from(first, trials)
+    schedule = Schedule(first, trials, None if minutes is None else 60 * minutes, jobs)
     check_writable_folder(out)
     campaign = Campaign.of(
         compiler, seed, arch=arch, without=without or (), shrinks=shrink, on_device=device, timeout=timeout
     )
-    seconds = None if minutes is None else 60 * minutes
-    summary = run_into(out, campaign, numbers, seconds=seconds, jobs=jobs, progress=sys.stderr.isatty())
+    with _progress_bar(schedule) as show:
+        summary = run_into(out, campaign, schedule, show)
     if summary.was_interrupted:
         complain("warning", "Interrupted. The same command goes on from here.")
     report(as_json, summary.to_json(), *_told(summary), found=bool(summary.failures))
@@ -58,6 +63,23 @@ def command(
         raise typer.Exit(2)
     if not summary.verdicts[Verdict.PASSED]:
         raise Unsupported("No program was both compiled and run, so nothing has been tested. See the causes above.")
+
+
+@contextmanager
+def _progress_bar(schedule: Schedule) -> Iterator[Callable[[Summary], object]]:
+    """On a terminal. With no limit, it only shows that something is going on."""
+    console, start = Console(stderr=True), time.monotonic()
+    columns = "{task.description}", BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=1 if schedule.trials or schedule.seconds else None)
+
+        def show(summary: Summary) -> None:
+            of_trials = summary.trials / (schedule.trials or math.inf)
+            of_time = (time.monotonic() - start) / (schedule.seconds or math.inf)
+            counts = f"Trials: {summary.trials:,}, causes of failure: {len(summary.scripts)}"
+            bar.update(task, description=counts, completed=max(of_trials, of_time))
+
+        yield show
 
 
 def _told(summary: Summary) -> list[object]:

@@ -6,9 +6,10 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -29,7 +30,7 @@ def fuzz(
     first: int = 0,
     without: Iterable[str] = (),
     shrink: bool = True,
-    on_device: bool = False,
+    device: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     executor: Executor | None = None,
     jobs: int | None = None,
@@ -45,44 +46,53 @@ def fuzz(
         first: The first trial's number.
         without: What is not to be drawn, such as "clusters" or "e5m2".
         shrink: Make failing programs small. It takes some dozens of compiles for each.
-        on_device: Run each program on a real GPU too, and hold its bits against hwsim's.
+        device: Run each program on a real GPU too, and hold its bits against hwsim's.
         timeout: The seconds of CPU time after which a compiler is taken to hang.
         executor: Any `concurrent.futures` executor, such as Dask's `client.get_executor()`.
         jobs: The trials that run at once. By default, one for each of this machine's cores.
     """
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InvalidInput(f"executor is {executor!r:.80}. Pass one such as concurrent.futures.ProcessPoolExecutor().")
+    schedule = Schedule(first, trials, seconds, jobs)
     campaign = Campaign.of(
-        compiler, seed, arch=arch, without=without, shrinks=shrink, on_device=on_device, timeout=timeout
+        compiler, seed, arch=arch, without=without, shrinks=shrink, on_device=device, timeout=timeout
     )
-    return run(campaign, numbers_from(first, trials), seconds=seconds, executor=executor, jobs=jobs)
+    return run(campaign, schedule, executor=executor)
 
 
-def numbers_from(first: int, trials: int | None) -> Iterable[int]:
-    first = check_int("first", first, 0)
-    return itertools.count(first) if trials is None else range(first, first + check_int("trials", trials, 1))
+@dataclass(frozen=True)
+class Schedule:
+    """Which trials run, for how long, and how many at once. It has no say in what any of them finds."""
+
+    first: int = 0
+    trials: int | None = None
+    seconds: float | None = None
+    jobs: int | None = None
+
+    def __post_init__(self) -> None:
+        check_int("first", self.first, 0)
+        for name, count in (("trials", self.trials), ("jobs", self.jobs)):
+            if count is not None:
+                check_int(name, count, 1)
+        if self.seconds is not None and not self.seconds > 0:
+            raise InvalidInput(f"The time limit is {self.seconds:g} seconds. Pass one above 0.")
 
 
 def run(
     campaign: Campaign,
-    numbers: Iterable[int],
+    schedule: Schedule,
     *,
+    done: Container[int] = (),
     known: Iterable[Cause] = (),
-    seconds: float | None = None,
     executor: Executor | None = None,
-    jobs: int | None = None,
-) -> Iterator[Trial]:
-    """A failure is not shrunk if its cause is `known`, or has been met in a trial of a lower number."""
-    if executor is not None and not hasattr(executor, "submit"):
-        raise InvalidInput(f"executor is {executor!r:.80}. Pass one such as concurrent.futures.ProcessPoolExecutor().")
-    if seconds is not None and not seconds > 0:
-        raise InvalidInput(f"The time limit is {seconds} seconds. Pass one above 0.")
-    at_once = thread_count(None) if jobs is None else check_int("jobs", jobs, 1)
-    return _trials(campaign, iter(numbers), set(known), seconds or math.inf, executor, at_once)
-
-
-def _trials(
-    campaign: Campaign, numbers: Iterator[int], known: set[Cause], seconds: float, executor: Executor | None, jobs: int
-) -> Iterator[Trial]:
-    deadline, judges = time.monotonic() + seconds, _Judges()
+) -> Generator[Trial, None, None]:
+    """The trials that are not `done`. A cause that is `known`, or has been met by now, gets no further reproducer."""
+    scheduled = itertools.islice(itertools.count(schedule.first), schedule.trials)
+    numbers = (number for number in scheduled if number not in done)
+    deadline = time.monotonic() + (schedule.seconds or math.inf)
+    jobs = thread_count(schedule.jobs)
+    judges = _Judges()
+    causes = set(known)
     running: set[Future[Trial]] = set()
     with ExitStack() as stack:
         executor = executor or stack.enter_context(ThreadPoolExecutor(jobs))  # its threads only wait for processes
@@ -90,14 +100,14 @@ def _trials(
         stack.callback(lambda: [future.cancel() for future in running])
         while True:
             for number in itertools.islice(numbers, jobs - len(running) if time.monotonic() < deadline else 0):
-                running.add(executor.submit(_trial, judges, campaign, number, frozenset(known)))
+                running.add(executor.submit(_trial, judges, campaign, number, frozenset(causes)))
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 running.remove(future)
                 trial = future.result()
                 if trial.reproducer:
-                    known.add(trial.cause)
+                    causes.add(trial.cause)
                 yield trial
 
 

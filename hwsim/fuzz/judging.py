@@ -148,7 +148,7 @@ def simulated(compiled: Compiled, arrays: dict[str, Array], expected: dict[str, 
             on_exercise=lambda exercise: opcodes.update(exercise.opcodes),
         )
     except Exception as error:
-        return Judgement(_meaning_of(error), frozenset(opcodes))
+        return Judgement(_meaning_of(error, has_started=bool(opcodes)), frozenset(opcodes))
     reasons = {finding.accept.reason: finding for finding in launch.accepted if finding.accept}
     outputs = {name: arrays[name].copy() for name in expected}
     outcome = _difference(outputs, expected, nan_payloads=False)
@@ -156,10 +156,11 @@ def simulated(compiled: Compiled, arrays: dict[str, Array], expected: dict[str, 
     return Judgement(outcome or Outcome(Verdict.PASSED), frozenset(opcodes), tuple(reasons), outputs=outputs)
 
 
-def _meaning_of(error: Exception) -> Outcome:
+def _meaning_of(error: Exception, *, has_started: bool) -> Outcome:
+    """ptxas has taken the PTX, so a refusal before the start is hwsim's affair, and not the compiler's."""
     if isinstance(error, Hazard | Fault) and error.finding:
         return _found(error.finding)
-    if isinstance(error, Fault | IllegalInstruction | InvalidInput):  # a GPU would not launch it
+    if has_started and isinstance(error, Fault | IllegalInstruction | InvalidInput):
         return Outcome(Verdict.FAULT, in_general(str(error)), str(error))
     cause = str(error) if isinstance(error, HwsimError) else f"hwsim's own error: {error!r}"
     return Outcome(Verdict.UNSUPPORTED, in_general(cause), "".join(traceback.format_exception(error)))

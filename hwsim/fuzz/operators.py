@@ -7,6 +7,7 @@ once, since f64 has over twice the digits of f32.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ class Undefined(HwsimError):
     """The program has a race, undefined behaviour, or more than one right result."""
 
 
-def require(condition: object, fault: str) -> None:
+def require(condition: Any, fault: str) -> None:
     if not np.all(condition):
         raise Undefined(fault)
 

@@ -154,7 +154,7 @@ class _Instance:
         origin, size = [int(self._value(each).array) for each in place.origin], place.buffer.dtype.bits // 8
         require(min(origin) >= 0 and origin[-1] * size % 16 == 0, "a window starts where TMA cannot")
         indices = np.moveaxis(np.indices(place.shape), 0, -1) + origin
-        return indices @ tiles.row_strides(place.buffer.shape), (indices < place.buffer.shape).all(axis=-1)
+        return indices @ tiles.row_strides(place.buffer.shape), np.asarray((indices < place.buffer.shape).all(axis=-1))
 
     def _value_for(self, place: Place, tile: Tile) -> Value:
         require((tile.shape, tile.dtype) == (place.shape, place.buffer.dtype), "a value does not fit its place")
@@ -191,9 +191,7 @@ class _Instance:
             case tiles.Reduce() | tiles.Scan():
                 return Value(_folded(tile, self._value(tile.x).array), zero_signs=False)
             case tiles.Dot(a, b, c):
-                factors = [_widened(self._value(each).array) for each in (a, b)]
-                require(all(np.all(_magnitudes(each) <= factor_capacity(a.dtype)) for each in factors), "tf32 rounds")
-                return _product(*factors, self._value(c).array, sum_capacity(a.dtype, c.dtype))
+                return _product(self._factor(a), self._factor(b), self._value(c).array, sum_capacity(a.dtype, c.dtype))
             case tiles.ScaledDot(a, a_scales, b, b_scales, c):
                 rows, columns = self._scaled(a, a_scales), self._scaled(tiles.Transpose(b, (1, 0)), b_scales)
                 return _product(rows, columns.T, self._value(c).array, capacity(c.dtype))
@@ -242,6 +240,11 @@ class _Instance:
         return Value(
             _rounded(result, tile.dtype), zero_signs and not (is_float(tile.dtype) and operator in ("min", "max"))
         )
+
+    def _factor(self, operand: Tile) -> Array:
+        numbers = self._value(operand).array
+        require(_magnitudes(numbers) <= factor_capacity(operand.dtype), "a factor may be rounded to tf32")
+        return numbers
 
     def _scaled(self, operand: Tile, scales: Tile | None) -> Array:
         """Its numbers, with K last."""

@@ -15,10 +15,10 @@ Path = tuple[str | int, ...]
 """The way from a root to a node, as names of fields and places in tuples."""
 
 
-def _parts(node: Any) -> dict[str | int, Any]:
+def _parts(node: Any) -> dict[Any, Any]:
     if isinstance(node, tuple):
         return dict(enumerate(node))
-    return {**vars(node)} if is_dataclass(node) and not isinstance(node, Format) else {}
+    return vars(node) if is_dataclass(node) and not isinstance(node, Format) else {}
 
 
 def _with_parts(node: Any, parts: dict[Any, Any]) -> Any:

@@ -145,7 +145,7 @@ class Campaign:
         words += [f"--without {name}" for name in self.without] + ["--device"] * self.target.on_device
         return " ".join([*words, f"--first {number} --trials 1"])
 
-    def file_name(self, topic: str, *more: str) -> str:
+    def file_name(self, topic: str, *more: object) -> str:
         """Campaigns that share a folder never get the same one."""
         compiler, chip = self.target.compiler.name, self.target.chip
         facts = self.seed, self.without, self.shrinks, self.versions, self.device, self.target.timeout, *more

@@ -67,7 +67,9 @@ class GluonWriter(TritonWriter):
 
     @property
     def body(self) -> str:
-        body, needed = super().body, []
+        """After the layouts that it uses."""
+        body = super().body
+        needed: list[str] = []
         for text, name in reversed(self._constants.items()):
             if name in re.findall(r"\w+", "\n".join([body, *needed])):
                 needed.append(f"    {name}: gl.constexpr = {text}")

@@ -6,6 +6,7 @@ There are no extents of 1, so a row or a column is spread over the whole shape o
 
 from __future__ import annotations
 
+import shutil
 import traceback
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import B1, BF16, E4M3, E5M2, F16, F32, INTEGERS, S32, Format
 from hwsim.ptx import Device as SimulatedDevice
 from hwsim.ptx import Launch
+from hwsim.ptx.host import ptxas
 from hwsim.ptx.host.device import load_module
 from hwsim.ptx.link.linker import Options
 
@@ -358,6 +360,8 @@ class Mosaic(Compiler):
 
         if not compiling.plugin_path():
             raise ImportError("it lacks its CUDA 13 plugin")
+        if not shutil.which("cc") or not ptxas.installed():  # the plugin would seem to crash on every program
+            raise InvalidInput("Mosaic GPU's kernels cannot be compiled without cc and ptxas. Put them on PATH.")
         return {"jax": jax.__version__}
 
     def device(self) -> Device | None:

@@ -6,7 +6,7 @@ import re
 import traceback
 from functools import partial, reduce
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from hwsim.errors import HwsimError, InvalidInput
 from hwsim.frontends.internals import internal
@@ -186,11 +186,11 @@ class TritonWriter(Writer):
         return self.short(" + ".join([place.buffer.name, *map(self.number, terms)]))
 
     def mask(self, place: tiles.Pointers) -> str | None:
-        return place.mask and self.tile(place.mask)
+        return self.tile(place.mask) if place.mask else None
 
     def number(self, tile: Tile) -> str:
         """For where a plain number takes the type of what is around it."""
-        return f"({tile.value})" if _is_literal(tile) else self.tile(tile)  # type: ignore[union-attr]
+        return f"({tile.value})" if _is_literal(tile) else self.tile(tile)
 
     def tile(self, tile: Tile) -> str:
         return self.short(self.expression(tile))
@@ -293,7 +293,7 @@ class TritonWriter(Writer):
         return self.tile(operand), scales and self.tile(scales), repr(_SCALED_NAMES.get(name, name))
 
 
-def _is_literal(tile: Tile) -> bool:
+def _is_literal(tile: Tile) -> TypeGuard[tiles.Constant]:
     return isinstance(tile, tiles.Constant) and not tile.shape and tile.dtype is not B1
 
 

@@ -21,6 +21,9 @@ _MOST_UPDATES = 2 * _MOST_TRIPS
 """Of a carried tile: an outer loop has at most two trips."""
 
 _ATOMIC_INTEGERS = [INTEGERS[name] for name in ("s32", "u32", "s64", "u64")]
+_ROUNDING_OPERATORS = {"add": 2, "sub": 2, "mul": 2, "fma": 3}
+_F32_OPERATORS = {"div": 2, "sqrt": 1, "floor": 1, "ceil": 1}
+"""With their counts of operands."""
 _USUAL_CASTS = (
     *[(F32, F16), (F32, BF16)] * 3,
     *[(F32, target) for target in (E4M3, E5M2, S32)],
@@ -62,11 +65,11 @@ def _roundings(draft: Draft) -> None:
         return draft.declare(values.load(draft, Want(shape, dtype, None, 0)) or Constant(1, dtype, shape))
 
     for _ in range(1 + dice.below(8)):
-        if dice.chance(35):
-            dtype = F32 if dice.chance(60) else dice.pick(list(filter(is_float, dialect.computed_dtypes)))
-            operator = dice.pick(dialect.among(["add", "mul", "fma", "sub", *("div", "sqrt") * (dtype is F32)]))
-            count = {"sqrt": 1, "fma": 3}.get(operator, 2)
-            _store(draft, lanewise(operator, *(loaded(dtype, number) for number in range(count))))
+        if dice.chance(40):
+            dtype = F32 if dice.chance(70) else dice.pick(list(filter(is_float, dialect.computed_dtypes)))
+            operators = _ROUNDING_OPERATORS | _F32_OPERATORS if dtype is F32 else _ROUNDING_OPERATORS
+            operator = dice.pick(dialect.among([*operators, "add", "mul"]))
+            _store(draft, lanewise(operator, *(loaded(dtype, number) for number in range(operators[operator]))))
         else:
             source, target = dice.pick(casts) if dice.chance(70) else (dice.pick(dialect.dtypes) for _ in range(2))
             _store(draft, values.converted(draft, Bounded(loaded(source, 0), None), target, None))

@@ -1,0 +1,158 @@
+"""The real compilers. Those seeds' programs meet none of their known bugs."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from hwsim.frontends.mosaic.compiling import plugin_path
+from hwsim.fuzz import Program, Verdict, fuzz, judge, script
+from hwsim.fuzz import language as tiles
+from hwsim.fuzz.compilers import compiler_named
+from hwsim.fuzz.judging import family_of
+from hwsim.fuzz.language import Buffer, Cast, Iota, Load, Pointers, Store
+from hwsim.numerics.formats import F16, F32
+from tests.fuzz import planted
+from tests.support import REPOSITORY, cli
+
+triton = pytest.importorskip("triton")
+
+
+def needs(compiler):
+    if compiler == "mosaic" and not plugin_path():
+        pytest.skip("no CUDA plugin for JAX")
+
+
+def on_simulated_gpu(*arguments):
+    command = [sys.executable, "-m", "hwsim", "exec", "--", sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
+
+
+def test_the_command(tmp_path):
+    summary = cli("fuzz", "triton", "--seed", 7, "--trials", 2, "--jobs", 1, "--out", tmp_path)
+    assert f"triton {triton.__version__}" in summary
+    assert "Trials: 2 (2 passed)" in summary
+    assert re.search(r"PTX opcodes reached: \d+ forms of .*st\.global", summary, re.DOTALL)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("compiler", "arch", "multiply"),
+    [
+        ("triton", "sm_80", "mma"),
+        ("triton", "sm_100", "tcgen05.mma"),
+        ("gluon", "sm_90", "wgmma.mma_async"),
+        ("gluon", "sm_100", "tcgen05.mma"),
+        ("mosaic", "sm_90", "wgmma.mma_async"),
+        ("mosaic", "sm_100", "tcgen05.mma"),
+    ],
+)
+def test_a_few_trials_pass(compiler, arch, multiply):
+    needs(compiler)
+    trials = list(fuzz(compiler, SEEDS[compiler], arch=arch, trials=4, without=["e5m2"], shrink=False, jobs=1))
+    assert [trial.cause for trial in trials if trial.verdict is not Verdict.PASSED] == []
+    assert multiply in {family_of(opcode) for trial in trials for opcode in trial.opcodes}
+
+
+SEEDS = {"triton": 7, "gluon": 7, "mosaic": 7}
+
+
+@pytest.mark.long
+def test_planted_faults_are_found(monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", "")  # the study sets it
+    kinds = (
+        "the second bar.sync",
+        "every fence.proxy.async",
+        "cvt.rn.f16.f32",
+        "shfl.bfly by 2",
+        "a descriptor's stride",
+        "XOR with",
+    )
+    faults = [fault for fault in planted.FAULTS["sm_90"] if fault.name.startswith(kinds)]
+    assert len(faults) == len(kinds)
+    assert [fault.name for fault, hits in planted.findings(7, "sm_90", faults).items() if not hits] == []
+
+
+PLANTING = """
+import os
+from triton.backends.nvidia.compiler import CUDABackend
+
+make_ptx = CUDABackend.make_ptx
+CUDABackend.make_ptx = lambda *args: make_ptx(*args).replace(*os.environ["PLANTED"].split())
+"""
+
+
+@pytest.fixture
+def plant(tmp_path_factory, monkeypatch):
+    """In every Triton that starts from now on, one word of PTX becomes another."""
+    (folder := tmp_path_factory.mktemp("site")).joinpath("sitecustomize.py").write_text(PLANTING)
+    monkeypatch.syspath_prepend(folder)
+    return lambda old, new: monkeypatch.setenv("PLANTED", f"{old} {new}")
+
+
+@pytest.mark.long
+def test_a_miscompile_becomes_a_few_lines_and_a_story(plant, tmp_path):
+    pytest.importorskip("torch")
+    plant("cvt.rn.f16.f32", "cvt.rz.f16.f32")
+    trial = next(trial for trial in fuzz("triton", 7, trials=30, jobs=1) if trial.verdict is Verdict.WRONG_BITS)
+    name, text, note = trial.reproducer
+    assert trial.cause.words == "f32 to f16"
+    assert len(text.partition("def kernel")[2].partition("\n\n")[0].splitlines()) <= 3
+    line = int(re.search(rf"{name}\.py:(\d+): cvt\.rz\.f16\.f32", note)[1])
+    assert ".to(tl.float16)" in text.splitlines()[line - 1]
+
+    (path := tmp_path / f"{name}.py").write_text(text)
+    assert "The results are right." in on_simulated_gpu(path).stdout  # that Triton has no such fault
+
+
+@pytest.mark.long
+def test_ptx_that_ptxas_refuses(plant):
+    plant("st.global", "st.nowhere")
+    (trial,) = fuzz("triton", 7, trials=1, shrink=False)
+    assert trial.verdict is Verdict.BAD_PTX
+    assert ".nowhere" in trial.reproducer.note
+
+
+@pytest.mark.long
+def test_a_program_of_ones_own():
+    def narrowing(how):
+        x = Load(Pointers(Buffer("x", F16, (64,), None), Iota((64,))))
+        return Program((Store(Pointers(Buffer("y", F32, (64,), (0, 0)), Iota((64,))), Cast(x, F32, how)),))
+
+    assert judge(narrowing("rn"), "gluon").verdict is Verdict.PASSED
+    assert "x + gl.arange(0, 64, L0)" in script(narrowing("rn"), "gluon")
+    too_short = tiles.Dot(*(tiles.Constant(1, dtype, (2, 2)) for dtype in (F16, F16, F32)))
+    declined = judge(Program((Store(Pointers(Buffer("y", F32, (4,), (0, 0)), Iota((2, 2))), too_short),)))
+    assert (declined.verdict, declined.cause[:19]) == (Verdict.DECLINED, "Input shapes should")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("compiler", ["triton", "mosaic"])
+def test_scripts_run_on_a_device(compiler, tmp_path):
+    """Here that is hwsim's own, which shows only that they launch as they would on a GPU."""
+    needs(compiler)
+    pytest.importorskip("torch")
+    options = "--device", "--seed", SEEDS[compiler], "--trials", 1, "--json", "--out", tmp_path
+    device = json.loads(on_simulated_gpu("-m", "hwsim", "fuzz", compiler, *options).stdout)["device"]
+    assert (device["name"], device["programs"]) == ("hwsim simulated NVIDIA sm_90", 1)
+
+
+@pytest.mark.parametrize(
+    ("printed", "verdict", "cause"),
+    [
+        ("/a/k.py:3:1: error: unsupported tensor<4x8xf32>\n", Verdict.DECLINED, "unsupported tensor<>"),
+        ('python: /a/b.cpp:17: Assertion `n == 0 && "unsupported"\' failed.', Verdict.CRASH, "Assertion `n == N"),
+        ("/a/k.py:3:1: error: operand #1 does not dominate this use", Verdict.CRASH, "operand #N does not dominate"),
+        (
+            "k.py:1:0: error: Failures have been detected\nk.py:1:0: note: Pipeline failed while executing [`Hoist` on",
+            Verdict.CRASH,
+            "Hoist fails",
+        ),
+    ],
+)
+def test_a_failed_pass_has_declined_only_if_it_says_so(printed, verdict, cause):
+    outcome = compiler_named("triton").blame(RuntimeError("PassManager::run failed"), printed)
+    assert (outcome.verdict, outcome.cause[: len(cause)]) == (verdict, cause)
