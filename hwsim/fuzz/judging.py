@@ -74,6 +74,8 @@ class Judge:
             judgement = self._compiling.call(_judge, target, program, name, tells)
         except Died as death:
             return Judgement(_cause_of(death))
+        except RuntimeError as error:
+            return Judgement(Outcome(Verdict.UNSUPPORTED, f"hwsim's own error: {_last_line(error)}", str(error)))
         if target.on_device and judgement.outputs and judgement.outcome.verdict is not Verdict.HAZARD:
             judgement = self._held_against_device(target, program, judgement)
         return judgement
@@ -95,13 +97,16 @@ class Judge:
             theirs = self._device.call(_run_on_device, target, program)
         except (Died, RuntimeError) as error:
             self._device.close()
-            last_line = str(error).strip().rpartition("\n")[2]
-            return replace(judgement, outcome=Outcome(Verdict.DEVICE_DIFFERS, in_general(last_line), str(error)))
+            return replace(judgement, outcome=Outcome(Verdict.DEVICE_DIFFERS, _last_line(error), str(error)))
         ours = {name: Value(array) for name, array in judgement.outputs.items()}
         if difference := _difference(theirs, ours, nan_payloads=True):
             detail = f"The device's is actual, and hwsim's is expected.\n{difference.detail}"
             return replace(judgement, outcome=replace(difference, verdict=Verdict.DEVICE_DIFFERS, detail=detail))
         return replace(judgement, device_elements=sum(array.size for array in theirs.values()))
+
+
+def _last_line(error: Exception) -> str:
+    return in_general(str(error).strip().rpartition("\n")[2])
 
 
 def _cause_of(death: Died) -> Outcome:

@@ -310,6 +310,7 @@ def _folded(tile: tiles.Reduce | tiles.Scan, x: Array) -> Array:
 
 
 def _product(a: Array, b: Array, c: Array, limit: int) -> Value:
+    require(a.ndim == b.ndim >= 2 and c.shape == (*a.shape[:-1], b.shape[-1]), "a dot's operands do not fit together")
     room = limit - (_magnitudes(a) @ _magnitudes(b) + _magnitudes(c)).max()
     require(room >= 0, "a dot's sum may round")
     exact = a.astype(np.float64) @ b.astype(np.float64) + c.astype(np.float64)

@@ -57,10 +57,8 @@ def test_hypothesis_draws_such_programs_too(program):
     assert evaluate(program)
 
 
-@pytest.mark.long
-def test_hypothesis_shrinks_them():
-    program = simplest(strategies.programs(), lambda program: bool(find(program, tiles.Reduce)))
-    assert len(find(program, tiles.Store)) <= 2
+def test_hypothesis_shrinks_toward_a_plain_copy():
+    assert ingredients(simplest(strategies.programs(), bool)) == "a plain copy"
 
 
 def test_shrinking_leaves_only_what_fails():
