@@ -129,6 +129,8 @@ class MosaicWriter(Writer):
             case tiles.If(condition, then, otherwise):
                 sides = function("then", then), function("otherwise", otherwise)
                 self.line(f"{carried} = {call('lax.cond', self._scalar(condition), *sides, carried)}")
+            case _:
+                raise InvalidInput("Mosaic GPU has no pointers. Draw programs in its own dialect.")
 
     def _write(self, window: Window, value: Tile, operator: str | None) -> None:
         frame, dice = _own_frame(value), Dice.of_variant(window.variant, "copy")
@@ -352,7 +354,8 @@ class Mosaic(Compiler):
             dots=(DotTypes(F16, F32), DotTypes(BF16, F32)) * 3 + (DotTypes(F16, F16),) * (chip.number == 90),
             extents={0: (), 1: (columns,), 2: ((64, 64, 64, 128), columns)},
             warps=(4,),
-            lacks=frozenset({"fma", "floor", "ceil", "sqrt", "reduce xor", "reduce argmin", "reduce argmax"}),
+            # Its division of floats is approximate.
+            lacks=frozenset({"div", "fma", "floor", "ceil", "sqrt", "reduce xor", "reduce argmin", "reduce argmax"}),
         )
 
     def versions(self) -> dict[str, str]:

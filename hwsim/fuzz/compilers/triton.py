@@ -37,7 +37,9 @@ _CAST_KEYWORDS = {"rz": {"fp_downcast_rounding": "'rtz'"}, "bits": {"bitcast": "
 _EXTENTS = (32, 16, 16, 32, 64, 64, 128, 8, 4, 2, 1)
 _TENSOR_COLUMNS = 512
 
-_POLITE = re.compile(r"unsupported|not (yet |currently )?(supported|implemented)|only supported|\bNYI\b", re.IGNORECASE)
+_POLITE = re.compile(
+    r"unsupported|not (yet |currently )?(supported|implemented)|only supported|does not support|\bNYI\b", re.IGNORECASE
+)
 
 _FAILED_PASS = re.compile(r"Pipeline failed while executing \[`(\w+)`")
 _DUMP = re.compile(r"^(#\w+ = [^\n]*\n)*module (attributes )?\{.*?^#-\}\n", re.MULTILINE | re.DOTALL)

@@ -78,7 +78,7 @@ def _roundings(draft: Draft) -> None:
 def _finish(draft: Draft, result: Bounded) -> None:
     """An epilogue, and a store or an atomic."""
     dice = draft.dice
-    if dice.chance(25) and draft.dialect.takes(result.tile.shape[1:]) and result.tile.shape:
+    if dice.chance(25) and result.tile.shape and places.can_reach(draft, result.tile.shape[1:], F32):
         if dice.chance(50):
             result = result._replace(tile=draft.declare(result.tile))
             _store(draft, result.tile)
