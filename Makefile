@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -rs -n auto --maxprocesses 4 --dist worksteal -W error::hwsim.HwsimWarning -W error::RuntimeWarning
 
-.PHONY: demo test long exhaustive mutants engines operators lint format peers clients clients-oldest clients-newest bench evidence docs clean
+.PHONY: demo test long exhaustive mutants engines planted operators lint format peers clients clients-oldest clients-newest bench evidence docs clean
 
 demo: $(VENV)/.dev
 	$(BIN)/python examples/wgmma_gemm.py
@@ -23,6 +23,9 @@ mutants: $(VENV)/.dev
 
 engines: $(VENV)/.dev
 	for study in opcodes strays twin mutants; do $(BIN)/python -m tests.machine.compiled $$study || exit; done
+
+planted: $(VENV)/.peers
+	$(BIN)/python -m tests.fuzz.planted
 
 operators: $(VENV)/.peers
 	$(BIN)/python -m tests.frontends.opinfo

@@ -13,7 +13,7 @@ nav:
   - index.md
   - Start here: [installation.md, first-kernel.md, supported.md]
   - Run your code: [gpu-code.md, cuda-programs.md, cublas.md, session.md, sanitizer.md, kernels.md, checks.md, engines.md]
-  - Find a mistake: [findings.md, debugging.md, troubleshooting.md, oracle.md, fuzzing.md, tricks.md, tileir.md]
+  - Find a mistake: [findings.md, debugging.md, troubleshooting.md, oracle.md, fuzzing.md, compiler-fuzzing.md, tricks.md, tileir.md]
   - Learn: [tutorial.md, pictures.md]
   - Trust it: [evidence.md, limits.md, conformance.md]
   - The model:

@@ -25,7 +25,7 @@ class Dice:
     @classmethod
     def of_variant(cls, variant: int, purpose: str) -> Dice:
         """For a printer's choices."""
-        return cls.seeded(f"{purpose} {variant}") if variant else cls(lambda limit: 0)
+        return cls.seeded(f"{purpose} {variant}") if variant else PLAIN
 
     def pick(self, options: Sequence[T]) -> T:
         return options[self.below(len(options))]
@@ -42,3 +42,6 @@ class Dice:
 
     def variant(self) -> int:
         return self.below(_VARIANTS)
+
+
+PLAIN = Dice(lambda limit: 0)

@@ -30,7 +30,7 @@ DEFAULT_TIMEOUT = 60.0
 _SIMULATING = Stage("simulating", 300)
 _ON_DEVICE = Stage("on the device", 60)
 _MOST_STEPS = 2_000_000
-"""For one CTA. The longest programs that are drawn take a twentieth of that."""
+"""For one CTA, so that a loop which has been made endless is soon a fault."""
 _WRONG_SHOWN = 4
 _MENDED = (Known.TRITON_CP_ASYNC.reason,)
 """hwsim accepts these for the sake of older releases' users. A compiler that has them is at fault all the same."""

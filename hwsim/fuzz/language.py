@@ -415,6 +415,15 @@ def broadcast(x: Tile, shape: Shape) -> Tile:
     return x if x.shape == shape else Broadcast(x, shape)
 
 
+def layout_variant(x: Tile) -> int:
+    """That of the layout which it asks for."""
+    return x.variant if isinstance(x, Relayout | Variable) else 0
+
+
+def without_layout(x: Tile) -> Tile:
+    return without_layout(x.x) if isinstance(x, Relayout) else x
+
+
 def is_zero(x: Tile) -> bool:
     return isinstance(x, Constant) and x.value == 0
 

@@ -158,8 +158,7 @@ class _Instance:
 
     def _value_for(self, place: Place, tile: Tile) -> Value:
         require((tile.shape, tile.dtype) == (place.shape, place.buffer.dtype), "a value does not fit its place")
-        while isinstance(tile, tiles.Relayout):
-            tile = tile.x
+        tile = tiles.without_layout(tile)
         return self._lanewise(tile, may_fuse=False) if isinstance(tile, tiles.Lanewise) else self._value(tile)
 
     def _value(self, tile: Tile) -> Value:

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 from hwsim.fuzz import language as tiles
@@ -148,7 +148,8 @@ def _plain_place(
 ) -> tiles.Place | None:
     """All of a new buffer, row by row. Of an output, each instance of the grid gets its own part."""
     shape, parts = tile.shape, program.grid if is_output else 1
-    name = f"new{1 + max((int(each.name.lstrip('newxy')) for each in find(program, Buffer)), default=0)}"
+    taken = {buffer.name for buffer in find(program, Buffer)}
+    name = next(name for number in count() if (name := f"new{number}") not in taken)
     if not dialect.takes(shape):
         return None
     if dialect.has(Feature.POINTERS):

@@ -153,26 +153,26 @@ class Campaign:
 
 
 def _look_around(inside: Inside, compiler: Compiler, on_device: bool) -> tuple[str, Device | None]:
+    name = compiler.name
     try:
         versions = compiler.versions() | {"hwsim": hwsim.__version__, "numpy": np.__version__}
     except ImportError as error:
-        raise InvalidInput(
-            f"{compiler.name} cannot be imported ({error}). Install the '{compiler.extra}' extra."
-        ) from None
+        raise InvalidInput(f"{name} cannot be imported ({error}). Install the '{compiler.extra}' extra.") from None
     try:
         device = compiler.device() if on_device else None
     except ImportError as error:
         raise InvalidInput(f"A GPU cannot be used ({error}). Install that with CUDA, or use no device.") from None
     if on_device and not device:
-        raise InvalidInput(
-            f"{compiler.name} finds no GPU. Install its CUDA build where there is one, or use no device."
-        )
+        raise InvalidInput(f"No GPU is found for {name}. It needs one, and the CUDA build of torch or of JAX.")
     return ", ".join(f"{package} {version}" for package, version in versions.items()), device
 
 
 def run_trial(judge: Judge, campaign: Campaign, number: int, known: frozenset[Cause]) -> Trial:
     program = campaign.program(number)
-    first = judge(campaign.target, program)
+    try:
+        first = judge(campaign.target, program)
+    except Undefined as error:
+        return Trial(number, Cause(Verdict.UNSUPPORTED, f"hwsim's own error: in what it has drawn, {error}"))
     verdict = first.outcome.verdict
     trial = Trial(
         number,
@@ -233,9 +233,7 @@ def _written_up(
         detail=outcome.detail.strip()[:_LONGEST_DETAIL],
     )
     if outcome is not last.outcome:
-        note += (
-            f"\nThat was the drawn program's. On a last try this one gave another verdict: {last.outcome.verdict}.\n"
-        )
+        note += f"\nThat was the drawn program's. This one's last verdict was another: {last.outcome.verdict}.\n"
     if campaign.device and last.device_elements:
         note += f"\n{campaign.device.name} has computed the same bits as hwsim.\n"
     if last.story:

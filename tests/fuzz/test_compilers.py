@@ -1,4 +1,4 @@
-"""The real compilers. Those seeds' programs meet none of their known bugs."""
+"""The real compilers. The programs that are tried meet none of their known bugs."""
 
 import json
 import re
@@ -10,14 +10,19 @@ import pytest
 from hwsim.frontends.mosaic.compiling import plugin_path
 from hwsim.fuzz import Program, Verdict, fuzz, judge, script
 from hwsim.fuzz import language as tiles
+from hwsim.fuzz.campaign import Schedule, run
 from hwsim.fuzz.compilers import compiler_named
 from hwsim.fuzz.judging import family_of
 from hwsim.fuzz.language import Buffer, Cast, Iota, Load, Pointers, Store
+from hwsim.fuzz.trees import find
+from hwsim.fuzz.trials import Campaign
 from hwsim.numerics.formats import F16, F32
 from tests.fuzz import planted
 from tests.support import REPOSITORY, cli
 
 triton = pytest.importorskip("triton")
+
+SEED = 7
 
 
 def needs(compiler):
@@ -31,7 +36,7 @@ def on_simulated_gpu(*arguments):
 
 
 def test_the_command(tmp_path):
-    summary = cli("fuzz", "triton", "--seed", 7, "--trials", 2, "--jobs", 1, "--out", tmp_path)
+    summary = cli("fuzz", "triton", "--seed", SEED, "--trials", 2, "--jobs", 1, "--out", tmp_path)
     assert f"triton {triton.__version__}" in summary
     assert "Trials: 2 (2 passed)" in summary
     assert re.search(r"PTX opcodes reached: \d+ forms of .*st\.global", summary, re.DOTALL)
@@ -52,12 +57,15 @@ def test_the_command(tmp_path):
 )
 def test_a_few_trials_pass(compiler, arch, multiply):
     needs(compiler)
-    trials = list(fuzz(compiler, SEEDS[compiler], arch=arch, trials=4, without=["e5m2"], shrink=False, jobs=1))
+    campaign = Campaign.of(compiler, SEED, arch=arch, without=["e5m2"], shrinks=False)
+
+    def has_large_dot(program):
+        return program.warps >= 4 and any(min(dot.shape) >= 64 for dot in find(program, tiles.Dot))
+
+    first = next(number for number in range(100) if has_large_dot(campaign.program(number)))
+    trials = list(run(campaign, Schedule(first, trials=2, jobs=1)))
     assert [trial.cause for trial in trials if trial.verdict is not Verdict.PASSED] == []
     assert multiply in {family_of(opcode) for trial in trials for opcode in trial.opcodes}
-
-
-SEEDS = {"triton": 7, "gluon": 7, "mosaic": 7}
 
 
 @pytest.mark.long
@@ -73,7 +81,7 @@ def test_planted_faults_are_found(monkeypatch):
     )
     faults = [fault for fault in planted.FAULTS["sm_90"] if fault.name.startswith(kinds)]
     assert len(faults) == len(kinds)
-    assert [fault.name for fault, hits in planted.findings(7, "sm_90", faults).items() if not hits] == []
+    assert [fault.name for fault, hits in planted.findings(SEED, "sm_90", faults).items() if not hits] == []
 
 
 PLANTING = """
@@ -97,7 +105,7 @@ def plant(tmp_path_factory, monkeypatch):
 def test_a_miscompile_becomes_a_few_lines_and_a_story(plant, tmp_path):
     pytest.importorskip("torch")
     plant("cvt.rn.f16.f32", "cvt.rz.f16.f32")
-    trial = next(trial for trial in fuzz("triton", 7, trials=30, jobs=1) if trial.verdict is Verdict.WRONG_BITS)
+    trial = next(trial for trial in fuzz("triton", SEED, trials=30, jobs=1) if trial.verdict is Verdict.WRONG_BITS)
     name, text, note = trial.reproducer
     assert trial.cause.words == "f32 to f16"
     assert len(text.partition("def kernel")[2].partition("\n\n")[0].splitlines()) <= 3
@@ -111,7 +119,7 @@ def test_a_miscompile_becomes_a_few_lines_and_a_story(plant, tmp_path):
 @pytest.mark.long
 def test_ptx_that_ptxas_refuses(plant):
     plant("st.global", "st.nowhere")
-    (trial,) = fuzz("triton", 7, trials=1, shrink=False)
+    (trial,) = fuzz("triton", SEED, trials=1, shrink=False)
     assert trial.verdict is Verdict.BAD_PTX
     assert ".nowhere" in trial.reproducer.note
 
@@ -135,7 +143,7 @@ def test_scripts_run_on_a_device(compiler, tmp_path):
     """Here that is hwsim's own, which shows only that they launch as they would on a GPU."""
     needs(compiler)
     pytest.importorskip("torch")
-    options = "--device", "--seed", SEEDS[compiler], "--trials", 1, "--json", "--out", tmp_path
+    options = "--device", "--seed", SEED, "--trials", 1, "--json", "--out", tmp_path
     device = json.loads(on_simulated_gpu("-m", "hwsim", "fuzz", compiler, *options).stdout)["device"]
     assert (device["name"], device["programs"]) == ("hwsim simulated NVIDIA sm_90", 1)
 

@@ -19,7 +19,7 @@ from hwsim.fuzz import language as tiles
 from hwsim.fuzz.compilers.triton import Triton, TritonWriter
 from hwsim.fuzz.compilers.writer import call, listed, with_new_axis
 from hwsim.fuzz.dialect import Dialect, Feature
-from hwsim.fuzz.dice import Dice
+from hwsim.fuzz.dice import PLAIN, Dice
 from hwsim.fuzz.language import Program, Shape, Statement, Tile, Window
 from hwsim.fuzz.verdicts import Outcome, Verdict
 from hwsim.isa.chips import Chip
@@ -158,7 +158,7 @@ class GluonWriter(TritonWriter):
             return self.tile(tile)
 
     def _own_layout(self, tile: Tile) -> Layout:
-        return self._layout(tile.shape, tile.variant if isinstance(tile, tiles.Relayout | tiles.Variable) else 0)
+        return self._layout(tile.shape, tiles.layout_variant(tile))
 
     def _converted(self, text: str, layout: Layout | None = None) -> str:
         """To the layout that is wanted, from this one if it is known."""
@@ -200,7 +200,9 @@ class GluonWriter(TritonWriter):
                 return self.builtin("full", to, self.tile(x), self.dtype(x.dtype), self._wanted.name)
             case tiles.Scan(x=x):
                 # Only blocked layouts can be scanned.
-                with self._wanting(source := self._blocked(x.shape, Dice.of_variant(_variant_of(x), "layout"))):
+                with self._wanting(
+                    source := self._blocked(x.shape, Dice.of_variant(tiles.layout_variant(x), "layout"))
+                ):
                     result = super().expression(tile)
                 return self._converted(result, source)
             case tiles.Transpose(x) | tiles.Reshape(x) | tiles.Join(x) | tiles.Split(x):
@@ -214,8 +216,7 @@ class GluonWriter(TritonWriter):
     def _pairs(self, x: Tile) -> Layout:
         """A split needs both halves in one thread."""
         left, order = [*x.shape[:-1], 1], list(range(len(x.shape))[::-1])
-        dice = Dice.of_variant(0, "pairs")
-        lanes, warps = _spread(_LANES, left, order[1:], dice), _spread(self.program.warps, left, order[1:], dice)
+        lanes, warps = _spread(_LANES, left, order[1:], PLAIN), _spread(self.program.warps, left, order[1:], PLAIN)
         return Layout(self._constant("gl.BlockedLayout", [1] * (len(left) - 1) + [2], lanes, warps, order))
 
     def _relayout(self, tile: tiles.Relayout) -> str:
@@ -302,7 +303,7 @@ class GluonWriter(TritonWriter):
     def _factor(self, x: Tile, dice: Dice, *, is_b: bool) -> str:
         """In shared memory. Only 16-bit types may have another axis than K as the contiguous one."""
         is_free = x.dtype.bits == 16
-        bare = x.x if isinstance(x, tiles.Relayout) else x
+        bare = tiles.without_layout(x)
         is_turned = isinstance(bare, tiles.Transpose)
         loaded = bare.x if isinstance(bare, tiles.Transpose) else bare
         if isinstance(loaded, tiles.Load) and isinstance(loaded.place, Window) and (is_free or is_turned == is_b):
@@ -349,10 +350,6 @@ class GluonWriter(TritonWriter):
 
 def _log2(power: int) -> int:
     return power.bit_length() - 1
-
-
-def _variant_of(tile: Tile) -> int:
-    return tile.variant if isinstance(tile, tiles.Relayout) else 0
 
 
 def _spread(count: int, left: list[int], order: list[int], dice: Dice) -> list[int]:

@@ -21,7 +21,7 @@ from hwsim.fuzz import language as tiles
 from hwsim.fuzz.compilers.compiler import Compiled, Compiler, Device
 from hwsim.fuzz.compilers.writer import INFIX, PREFIX, Writer, call, listed
 from hwsim.fuzz.dialect import Dialect, DotTypes, Feature
-from hwsim.fuzz.dice import Dice
+from hwsim.fuzz.dice import PLAIN, Dice
 from hwsim.fuzz.language import Block, Program, Shape, Statement, Tile, Window
 from hwsim.fuzz.trees import buffers_of, find, outputs_of
 from hwsim.fuzz.verdicts import Outcome, Verdict, first_complaint, in_general
@@ -76,6 +76,11 @@ class Frame(NamedTuple):
     shape: Shape
     layout: str
 
+    @property
+    def is_strided(self) -> bool:
+        """Then it has no rows and columns, and cannot be swizzled."""
+        return self.layout.startswith(_STRIDED)
+
 
 class MosaicWriter(Writer):
     def __init__(self, program: Program, chip: Chip) -> None:
@@ -86,11 +91,11 @@ class MosaicWriter(Writer):
         self._statements(program.body, set())
 
     def module(self) -> str:
+        scratch = [f'\n        "{name}": {kind},' for name, kind in self._scratch.items()]
         return _MODULE.format(
             parameters=listed([*(each.name for each in buffers_of(self._program)), *self._scratch]),
             body=self.body,
-            scratch="".join(f'\n        "{name}": {kind},' for name, kind in self._scratch.items())
-            + "\n    " * bool(self._scratch),
+            scratch="".join([*scratch, "\n    "]) if scratch else "",
             grid=self._program.grid,
             semantics="Warpgroup" if Dice.of_variant(self._program.variant, "semantics").chance(20) else "Lane",
             outputs=[each.name for each in outputs_of(self._program)],
@@ -136,41 +141,41 @@ class MosaicWriter(Writer):
         frame, dice = _own_frame(value), Dice.of_variant(window.variant, "copy")
         text = self._tile(value, frame)
         if len(window.shape) == 2 and operator in (None, "add") and dice.chance(50):
-            shared = self._shared(value, dice, text, is_tiled=frame.layout != _strided(value))
+            shared = self._shared(value, dice, text, is_tiled=not frame.is_strided)
             self.line("plgpu.commit_smem()")
-            self.line(
-                call("plgpu.copy_smem_to_gmem", shared, self._window(window), reduction_op=operator and repr(operator))
-            )
+            reduction = repr(operator) if operator else None
+            self.line(call("plgpu.copy_smem_to_gmem", shared, self._window(window), reduction_op=reduction))
             self.line("plgpu.wait_smem_to_gmem(0)")
         elif operator:
             self.line(call(f"plgpu.atomic_{operator}", self._window(window), text))
         else:
-            self.line(f"{self._window(window).replace('.at[', '[', 1)} = {text}")
+            self.line(f"{window.buffer.name}[{self._slices(window)}] = {text}")
 
     # Memory
 
+    def _slices(self, window: Window) -> str:
+        starts = map(self._scalar, window.origin)
+        return listed(call("pl.ds", start, extent) for start, extent in zip(starts, window.shape, strict=True))
+
     def _window(self, window: Window) -> str:
-        slices = (
-            call("pl.ds", self._scalar(each), extent) for each, extent in zip(window.origin, window.shape, strict=True)
-        )
-        return f"{window.buffer.name}.at[{listed(slices)}]"
+        return f"{window.buffer.name}.at[{self._slices(window)}]"
 
     def _allocated(self, stem: str, kind: str) -> str:
         self._scratch[name := self.name(stem)] = kind
         return name
 
-    def _room(self, shape: Shape, dtype: Format, swizzle: int | None) -> str:
-        transforms = (
-            swizzle and f"(plgpu.TilingTransform((8, {8 * swizzle // dtype.bits})), plgpu.SwizzleTransform({swizzle}))"
+    def _room(self, shape: Shape, dtype: Format, swizzle: int) -> str:
+        transforms = f"(plgpu.TilingTransform((8, {8 * swizzle // dtype.bits})), plgpu.SwizzleTransform({swizzle}))"
+        return self._allocated(
+            "s", call("plgpu.SMEM", shape, _dtype(dtype), transforms=transforms if swizzle else None)
         )
-        return self._allocated("s", call("plgpu.SMEM", shape, _dtype(dtype), transforms=transforms or None))
 
     def _shared(self, like: Tile, dice: Dice, text: str, *, is_tiled: bool) -> str:
-        shared = self._room(like.shape, like.dtype, _swizzle(like, dice) if is_tiled else None)
+        shared = self._room(like.shape, like.dtype, _swizzle(like.shape[-1], like.dtype, dice) if is_tiled else 0)
         self.line(f"{shared}[...] = {text}")
         return shared
 
-    def _copied_in(self, window: Window, swizzle: int | None) -> str:
+    def _copied_in(self, window: Window, swizzle: int) -> str:
         shared = self._room(window.shape, window.buffer.dtype, swizzle)
         barrier = self._allocated("b", "plgpu.Barrier()")
         self.line("plgpu.commit_smem()")  # an earlier trip may have read it
@@ -186,7 +191,7 @@ class MosaicWriter(Writer):
             return text
         if tile.dtype is B1:
             return f"({self._moved(tiles.Cast(tile, S32), f'{text}.astype(jnp.int32)', source, wanted, dice)} != 0)"
-        is_tiled = len(tile.shape) == 2 and _STRIDED not in source.layout + wanted.layout
+        is_tiled = len(tile.shape) == 2 and not (source.is_strided or wanted.is_strided)
         return self._loaded(self._shared(tile, dice, text, is_tiled=is_tiled), wanted)
 
     # Tiles
@@ -198,21 +203,19 @@ class MosaicWriter(Writer):
         return self.short(self._expression(tile, frame if tile.shape else _SCALAR))
 
     def _expression(self, tile: Tile, frame: Frame) -> str:
-        plain = Dice.of_variant(0, "")
         match tile:
             case tiles.Constant(value, dtype):
                 return _cast_to(frame, call("jnp.full", frame.shape, value, _dtype(dtype)))
             case tiles.Variable(name):
-                return self._moved(tile, name, _own_frame(tile), frame, plain)
+                return self._moved(tile, name, _own_frame(tile), frame, PLAIN)
             case tiles.ProgramId():
                 return "lax.axis_index('p')"
             case tiles.Load(Window() as window):
                 dice = Dice.of_variant(window.variant, "copy")
                 if len(tile.shape) == 1 or not dice.chance(50):
                     return self._loaded(self._window(window), frame)
-                return self._loaded(
-                    self._copied_in(window, None if _STRIDED in frame.layout else _swizzle(tile, dice)), frame
-                )
+                swizzle = 0 if frame.is_strided else _swizzle(tile.shape[-1], tile.dtype, dice)
+                return self._loaded(self._copied_in(window, swizzle), frame)
             case tiles.Lanewise(operator, operands):
                 texts = [self._tile(each, frame) for each in operands]
                 if operator in INFIX:
@@ -232,9 +235,9 @@ class MosaicWriter(Writer):
                 own = _own_frame(tile)
                 return self._moved(tile, self._tile(x, own), own, frame, Dice.of_variant(variant, "swizzle"))
         # The rest need a layout that has rows and columns.
-        own = Frame(frame.shape, _WGMMA) if _STRIDED in frame.layout else frame
+        own = Frame(frame.shape, _WGMMA) if frame.is_strided else frame
         text, own = self._tiled(tile, own)
-        return self._moved(tiles.broadcast(tile, frame.shape), text, own, frame, plain) if tile.shape else text
+        return self._moved(tiles.broadcast(tile, frame.shape), text, own, frame, PLAIN) if tile.shape else text
 
     def _tiled(self, tile: Tile, frame: Frame) -> tuple[str, Frame]:
         """With the frame that it has come out in."""
@@ -246,13 +249,13 @@ class MosaicWriter(Writer):
                 return _cast_to(frame, call("lax.broadcast_in_dim", vector, frame.shape, (1 - axis,))), frame
             case tiles.Reduce(operator, x, axis):
                 source = _own_frame(x)
-                if len(x.shape) == 2 and _STRIDED in source.layout:
+                if source.is_strided:
                     source = Frame(x.shape, _WGMMA)
                 total = call(f"lax.reduce_{_REDUCTIONS.get(operator, operator)}", self._tile(x, source), (axis,))
                 return self.bound(total), Frame(tile.shape, f"{source.layout}.reduce({axis})")
             case tiles.Transpose(x):
                 wide = tiles.Cast(x, S32) if x.dtype is B1 else x
-                shared = self._room(tile.shape, wide.dtype, _swizzle(wide, Dice.of_variant(0, ""), tile.shape))
+                shared = self._room(tile.shape, wide.dtype, _swizzle(tile.shape[-1], wide.dtype, PLAIN))
                 turned = call("plgpu.layout_cast", self._tile(wide, Frame(x.shape, _WGMMA)), "Layout.WGMMA_TRANSPOSED")
                 self.line(f"plgpu.transpose_ref({shared}, (1, 0))[...] = {turned}")
                 return f"({self._loaded(shared, frame)}{' != 0' * (x.dtype is B1)})", frame
@@ -268,10 +271,10 @@ class MosaicWriter(Writer):
         depth, width = dot.b.shape
         if self._chip.number >= 100 and dot.shape[0] == 64:  # then N is multiplied in two halves
             width = max(width // 2, 16)
-        swizzle = _swizzle(dot.a, dice, (min(depth, width),))
+        swizzle = _swizzle(min(depth, width), dot.a.dtype, dice)
 
         def factor(x: Tile) -> str:
-            match x.x if isinstance(x, tiles.Relayout) else x:
+            match tiles.without_layout(x):
                 case tiles.Load(Window() as window):
                     return self._copied_in(window, swizzle)
                 case tiles.Transpose(tiles.Load(Window() as window)):
@@ -312,21 +315,19 @@ def _cast_to(frame: Frame, text: str) -> str:
     return call("plgpu.layout_cast", text, frame.layout) if frame.shape else text
 
 
-def _strided(tile: Tile, width: int = 2) -> str:
-    return f"{_STRIDED}({tile.shape}, vec_size={width})"
-
-
 def _own_frame(tile: Tile) -> Frame:
-    dice = Dice.of_variant(tile.variant if isinstance(tile, tiles.Relayout | tiles.Variable) else 0, "layout")
+    dice = Dice.of_variant(tiles.layout_variant(tile), "layout")
     shape = tile.shape
     if len(shape) == 2:
-        return Frame(shape, dice.pick([_WGMMA, _WGMMA, _strided(tile), *[_TCGEN05] * (shape[0] == 128)]))
+        return Frame(
+            shape, dice.pick([_WGMMA, _WGMMA, call(_STRIDED, shape, vec_size=2), *[_TCGEN05] * (shape[0] == 128)])
+        )
     return Frame(shape, f"{_WGMMA}.reduce({dice.below(2) if shape[0] >= 64 else 0})") if shape else _SCALAR
 
 
-def _swizzle(tile: Tile, dice: Dice, shape: Shape | None = None) -> int:
+def _swizzle(columns: int, dtype: Format, dice: Dice) -> int:
     """0 if its rows are too short for any."""
-    fitting = [each for each in _SWIZZLES if 8 * each <= (shape or tile.shape)[-1] * tile.dtype.bits]
+    fitting = [each for each in _SWIZZLES if 8 * each <= columns * dtype.bits]
     return dice.pick(fitting[:1] + fitting or [0])
 
 

@@ -12,7 +12,7 @@ from hwsim.fuzz.exactness import capacity, factor_capacity, is_float, is_fp8, is
 from hwsim.fuzz.generating import indices, places
 from hwsim.fuzz.generating.draft import Bound, Bounded, Draft
 from hwsim.fuzz.language import COMPARISONS, Cast, Constant, Shape, Tile, broadcast, lanewise
-from hwsim.fuzz.trees import find
+from hwsim.fuzz.trees import walk
 from hwsim.numerics.formats import B1, BF16, E2M1, E4M3, E5M2, F16, F32, INTEGERS, S32, Format
 
 _U8 = INTEGERS["u8"]
@@ -136,10 +136,10 @@ def converted(draft: Draft, source: Bounded, dtype: Format, bound: Bound) -> Til
         x = _cut_down(draft, source, bound)
     elif is_float(x.dtype) and not is_float(dtype) and (held is None or held > capacity(dtype)):
         x = _within(draft, x, min(capacity(dtype), 1 << 14))
-    elif is_fp8(dtype) and x.dtype is not dtype and not draft.has(Feature.SATURATION) and (held is None or held > 256):
-        x = _without_overflow(draft, x, dtype)
-    is_checked = bound is not None or is_float(x.dtype)
-    if is_checked and is_unsigned(dtype) and not is_unsigned(x.dtype):
+    elif is_fp8(dtype) and not draft.has(Feature.SATURATION) and (held is None or held > largest(dtype)):
+        x = x if x.dtype is dtype else _without_overflow(draft, x, dtype)
+    may_wrap = bound is None and not is_float(x.dtype)
+    if not may_wrap and is_unsigned(dtype) and not is_unsigned(x.dtype):
         x = lanewise("abs", _computable(draft, x))
     return _cast(draft, x, dtype)
 
@@ -240,19 +240,15 @@ def _arithmetic(draft: Draft, want: Want) -> Tile | None:
         right = _right_operand(draft, operator, want)
         return right and lanewise(operator, tile(draft, operand), right)
     operands = _operands(draft, operand, 3 if operator == "fma" else 2)
-    if (
-        operator == "add"
-        and is_float(dtype)
-        and any(find(tuple(operands), kind) for kind in (tiles.Dot, tiles.Variable))
-    ):
+    may_be_product = any(isinstance(node, tiles.Dot | tiles.Variable) for _, node in walk(tuple(operands)))
+    if operator == "add" and is_float(dtype) and may_be_product:
         operator = "sub"  # what is added to a product may become its accumulator, and be rounded as a tensor core does
     return lanewise(operator, *operands)
 
 
 def _operand_bound(operator: str, bound: int) -> int:
-    return {"add": bound // 2, "sub": bound // 2, "mul": math.isqrt(bound), "fma": math.isqrt(bound // 2)}.get(
-        operator, bound
-    )
+    lesser = {"add": bound // 2, "sub": bound // 2, "mul": math.isqrt(bound), "fma": math.isqrt(bound // 2)}
+    return lesser.get(operator, bound)
 
 
 def _right_operand(draft: Draft, operator: str, want: Want) -> Tile | None:
@@ -315,7 +311,7 @@ def _interleave(draft: Draft, want: Want) -> Tile | None:
         return None
     half = want.but(shape=(*want.shape[:-1], want.shape[-1] // 2))
     joined: Tile = tiles.Join(_laid_out(draft, half), tile(draft, half._replace(depth=0)))
-    if draft.dice.chance(40):
+    if draft.has(Feature.TRANSPOSES) and draft.dice.chance(40):
         joined = tiles.Transpose(joined, _last_two_swapped(len(joined.shape)))
     return tiles.Reshape(joined, want.shape)
 
@@ -328,7 +324,7 @@ def _deinterleave(draft: Draft, want: Want) -> Tile | None:
     if not draft.fits(longer := (*rows, 2 * columns)):
         return None
     x = _laid_out(draft, want.but(shape=longer))
-    if draft.dice.chance(40):
+    if draft.has(Feature.TRANSPOSES) and draft.dice.chance(40):
         pairs: Tile = tiles.Transpose(tiles.Reshape(x, (*rows, 2, columns)), _last_two_swapped(len(rows) + 2))
     else:
         pairs = tiles.Reshape(x, (*rows, columns, 2))
@@ -448,7 +444,8 @@ def scaled_dot(draft: Draft, c: Tile) -> Tile:
     (m, n), dice = c.shape, draft.dice
     k, windows = dice.pick((64, 128, 128, 256) if max(m, n) <= 64 else (64, 128)), dice.pick((0, 0, 100))
     narrow = [each for each in (E2M1, E4M3, E5M2) if each is E2M1 or each in draft.dialect.dtypes]
-    formats = dice.shuffled([dice.pick(narrow), dice.pick([*narrow, *narrow, BF16, F16])])
+    wide = [each for each in (BF16, F16) if each in draft.dialect.dtypes]
+    formats = dice.shuffled([dice.pick(narrow), dice.pick([*narrow, *narrow, *wide])])
 
     def loaded(shape: Shape, dtype: Format, span: places.Span, share: int) -> Tile:
         is_window = places.wants_window(draft, shape, dtype, share)
@@ -457,7 +454,7 @@ def scaled_dot(draft: Draft, c: Tile) -> Tile:
 
     def operand(format: Format, rows: int, is_b: bool) -> tuple[Tile, Tile | None]:
         dtype, depth, span = (_U8, k // 2, None) if format is E2M1 else (format, k, (-3, 3))
-        if is_b and dice.chance(50):
+        if is_b and (not draft.has(Feature.TRANSPOSES) or dice.chance(50)):
             numbers = loaded((depth, rows), dtype, span, windows)
         else:
             numbers = loaded((rows, depth), dtype, span, windows)
