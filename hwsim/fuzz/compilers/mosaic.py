@@ -22,6 +22,7 @@ from hwsim.fuzz.compilers.compiler import Compiled, Compiler, Device
 from hwsim.fuzz.compilers.writer import INFIX, PREFIX, Writer, call, listed
 from hwsim.fuzz.dialect import Dialect, DotTypes, Feature
 from hwsim.fuzz.dice import PLAIN, Dice
+from hwsim.fuzz.exactness import is_fp8
 from hwsim.fuzz.language import Block, Program, Shape, Statement, Tile, Window
 from hwsim.fuzz.trees import buffers_of, find, outputs_of
 from hwsim.fuzz.verdicts import Outcome, Verdict, first_complaint, in_general
@@ -164,21 +165,22 @@ class MosaicWriter(Writer):
         self._scratch[name := self.name(stem)] = kind
         return name
 
-    def _room(self, shape: Shape, dtype: Format, swizzle: int) -> str:
+    def _room(self, shape: Shape, dtype: Format, swizzle: int, *, stem: str = "s") -> str:
+        """Shared memory. That of the stem "s" is only passed through, and so is reused."""
         transforms = f"(plgpu.TilingTransform((8, {8 * swizzle // dtype.bits})), plgpu.SwizzleTransform({swizzle}))"
-        return self._allocated(
-            "s", call("plgpu.SMEM", shape, _dtype(dtype), transforms=transforms if swizzle else None)
-        )
+        kind = call("plgpu.SMEM", shape, _dtype(dtype), transforms=transforms if swizzle else None)
+        alike = (name for name in self._scratch if self._scratch[name] == kind and name[0] == stem == "s")
+        return next(alike, None) or self._allocated(stem, kind)
 
     def _shared(self, like: Tile, dice: Dice, text: str, *, is_tiled: bool) -> str:
         shared = self._room(like.shape, like.dtype, _swizzle(like.shape[-1], like.dtype, dice) if is_tiled else 0)
         self.line(f"{shared}[...] = {text}")
         return shared
 
-    def _copied_in(self, window: Window, swizzle: int) -> str:
-        shared = self._room(window.shape, window.buffer.dtype, swizzle)
+    def _copied_in(self, window: Window, swizzle: int, *, stem: str = "s") -> str:
+        shared = self._room(window.shape, window.buffer.dtype, swizzle, stem=stem)
         barrier = self._allocated("b", "plgpu.Barrier()")
-        self.line("plgpu.commit_smem()")  # an earlier trip may have read it
+        self.line("plgpu.commit_smem()")  # threads may have used it before
         self.line(call("plgpu.copy_gmem_to_smem", self._window(window), shared, barrier))
         self.line(f"plgpu.barrier_wait({barrier})")
         return shared
@@ -225,6 +227,8 @@ class MosaicWriter(Writer):
                 return call(_FUNCTIONS.get(operator, f"lax.{operator}"), *texts)
             case tiles.Cast(x, to, "bits"):
                 return call("lax.bitcast_convert_type", self._tile(x, frame), _dtype(to))
+            case tiles.Cast(x, to) if F32 not in (x.dtype, to) and (is_fp8(x.dtype) or is_fp8(to)):
+                return self._expression(tiles.Cast(tiles.Cast(x, F32), to), frame)  # as it demands; f32 holds them all
             case tiles.Cast(x, to):
                 return f"{self._tile(x, frame)}.astype({_dtype(to)})"
             case tiles.Broadcast(x) if x.shape:
@@ -276,10 +280,10 @@ class MosaicWriter(Writer):
         def factor(x: Tile) -> str:
             match tiles.without_layout(x):
                 case tiles.Load(Window() as window):
-                    return self._copied_in(window, swizzle)
+                    return self._copied_in(window, swizzle, stem="f")
                 case tiles.Transpose(tiles.Load(Window() as window)):
-                    return f"plgpu.transpose_ref({self._copied_in(window, swizzle)}, (1, 0))"
-            text, shared = self._tile(x, Frame(x.shape, _WGMMA)), self._room(x.shape, x.dtype, swizzle)
+                    return f"plgpu.transpose_ref({self._copied_in(window, swizzle, stem='f')}, (1, 0))"
+            text, shared = self._tile(x, Frame(x.shape, _WGMMA)), self._room(x.shape, x.dtype, swizzle, stem="f")
             self.line(f"{shared}[...] = {text}")
             self.line("plgpu.commit_smem()")
             return shared
