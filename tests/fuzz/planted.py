@@ -60,6 +60,7 @@ def in_descriptors(name, change):
 
 
 _SHUFFLED = r"\.b32\s+%r\d+, %r\d+, "
+_MOVED = r"mov\.b32\s+%r\d+, "
 _XOR = r"xor\.b32\s+%r\d+, %r\d+, "
 
 FAULTS = {
@@ -108,7 +109,10 @@ FAULTS = {
         dropped("tcgen05.wait::st"),
         dropped("fence.proxy.async"),
         dropped("tcgen05.commit", -1),
-        in_descriptors("a descriptor's stride", lambda x: x + (8 << 32)),
+        # A descriptor's upper word is a constant of its own, which has a swizzle and the version's bit.
+        with_number(
+            "a descriptor's stride", _MOVED, ";", lambda x: x + 8 if x >> 29 and x & 0x1FFFC000 == 0x4000 else x
+        ),
     ),
 }
 

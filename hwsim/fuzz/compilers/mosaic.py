@@ -98,7 +98,7 @@ class MosaicWriter(Writer):
             body=self.body,
             scratch="".join([*scratch, "\n    "]) if scratch else "",
             grid=self._program.grid,
-            semantics="Warpgroup" if Dice.of_variant(self._program.variant, "semantics").chance(20) else "Lane",
+            semantics="Warpgroup" if Dice.of_variant(self._program.variant, "semantics").chance(15) else "Lane",
             outputs=[each.name for each in outputs_of(self._program)],
         )
 

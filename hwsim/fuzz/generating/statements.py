@@ -218,7 +218,7 @@ def _product_shape(draft: Draft) -> Shape:
     dice = draft.dice
     if draft.has(Feature.BATCHED_DOTS) and dice.chance(8):
         return dice.pick((2, 4, 1)), dice.pick((16, 32)), dice.pick((16, 32))
-    shapes = [(m, n) for m in (64, 64, 64, 128, 128, 32, 16) for n in (32, 64, 64, 16, 128)]
+    shapes = [(m, n) for m in (64, 64, 64, 128, 128, 32, 16) for n in (32, 64, 64, 16, 128, 128)]
     return dice.pick([shape for shape in shapes if draft.fits(shape, 64)])
 
 
