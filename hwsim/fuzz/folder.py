@@ -12,7 +12,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from hwsim.errors import InvalidInput
+from hwsim.errors import InvalidInput, check_int
 from hwsim.files import as_argument, write_atomically
 from hwsim.fuzz.campaign import Schedule, run
 from hwsim.fuzz.summary import Summary
@@ -75,4 +75,5 @@ def _trial_in(line: bytes) -> Trial:
     trial = Trial(**json.loads(line))
     verdict, words = trial.cause
     cause = Cause(Verdict(verdict), words)
+    check_int("number", trial.number)
     return replace(trial, cause=cause, opcodes=frozenset(trial.opcodes), accepted=tuple(trial.accepted))

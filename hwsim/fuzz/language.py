@@ -373,7 +373,10 @@ Block = tuple[Statement, ...]
 
 @dataclass(frozen=True)
 class Program:
-    """`grid` counts its instances, each of `ctas` CTAs. If it `fuses`, a multiply and an add may round only once."""
+    """A kernel and its launch, in no compiler's words.
+
+    `grid` counts its instances, each of `ctas` CTAs. If it `fuses`, a multiply and an add may round only once.
+    """
 
     body: Block
     grid: int = 1

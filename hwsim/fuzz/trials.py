@@ -71,7 +71,7 @@ class Reproducer(NamedTuple):
 
 @dataclass(frozen=True)
 class Trial:
-    """A failure has a `reproducer`, unless an earlier trial of the same cause had one.
+    """One program's `number` and `verdict`. A failure has a `reproducer`, unless its `cause` was known by then.
 
     `opcodes` are those of PTX that ran. `accepted` has the reasons for any findings that were let pass.
     """

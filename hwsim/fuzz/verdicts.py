@@ -11,6 +11,8 @@ Element = tuple[str, tuple[int, ...]]
 
 
 class Verdict(StrEnum):
+    """How a program has fared."""
+
     PASSED = "passed"
     DECLINED = "declined"
     """The compiler says that it does not take the program."""
@@ -32,9 +34,9 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Outcome:
-    """`cause` is one line, which is the same wherever that cause shows. `detail` has all that there is to say.
+    """A `verdict`, with its `cause` in one line and all the `detail`.
 
-    Wrong bits have no such line, and `wrong` has the first few of their elements.
+    That line is the same wherever the cause shows. Wrong bits have none, and `wrong` has the first few elements.
     """
 
     verdict: Verdict

@@ -32,7 +32,8 @@ def command_paths(command=None, path=()):
 
 
 # The example of exec needs nvcc and a process of its own, and is run in tests/frontends/cuda.
-@pytest.mark.parametrize("path", [path for path in command_paths() if path != ("exec",)], ids=" ".join)
+# That of fuzz needs Triton, and is run in tests/fuzz.
+@pytest.mark.parametrize("path", [path for path in command_paths() if path not in [("exec",), ("fuzz",)]], ids=" ".join)
 def test_each_help_has_an_example_that_works_and_gives_json(path):
     Path("conformance").symlink_to(REPOSITORY / "conformance")
     cli("conform", "record", "--out", "trial.zip", "--only", "shfl.up", "--simulate", "H100")

@@ -58,13 +58,14 @@ def test_wrong_bits_are_shrunk_grouped_and_saved(tmp_path):
         exec(script, {"__name__": "__main__"})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
         ("aborts", (Verdict.CRASH, "Assertion `trips < N' failed.")),
-        pytest.param("sleeps", (Verdict.HANG, "over 0.5 s"), marks=pytest.mark.long),
-        pytest.param("declines", (Verdict.DECLINED, "no loops"), marks=pytest.mark.long),
-        pytest.param("is too new", (Verdict.UNSUPPORTED, "A toy has no PTX."), marks=pytest.mark.long),
+        ("sleeps", (Verdict.HANG, "over 0.5 s")),
+        ("declines", (Verdict.DECLINED, "no loops")),
+        ("is too new", (Verdict.UNSUPPORTED, "A toy has no PTX.")),
     ],
 )
 def test_a_campaign_goes_on_whatever_the_compiler_does(fault, cause):

@@ -35,12 +35,13 @@ def on_simulated_gpu(*arguments):
     return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
 
 
-def test_the_command(tmp_path):
-    summary = cli("fuzz", "triton", "--seed", SEED, "--trials", 2, "--jobs", 1, "--out", tmp_path)
+def test_the_commands_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    summary = cli(*re.search(r"Example:\n\s+hwsim (.*)", cli("fuzz", "--help"))[1].split(), "--jobs", 1)
     assert f"triton {triton.__version__}" in summary
     assert "Trials: 2 (2 passed)" in summary
     assert re.search(r"PTX opcodes reached: \d+ forms of .*st\.global", summary, re.DOTALL)
-    assert not list(tmp_path.iterdir())
+    assert not list((tmp_path / "found").iterdir())
 
 
 @pytest.mark.long

@@ -57,6 +57,7 @@ def test_hypothesis_draws_such_programs_too(program):
     assert evaluate(program)
 
 
+@pytest.mark.long
 def test_hypothesis_shrinks_toward_a_plain_copy():
     assert ingredients(simplest(strategies.programs(), bool)) == "a plain copy"
 

@@ -28,7 +28,10 @@ class Device(NamedTuple):
 
 
 class Compiler(ABC):
-    """Only `dialect` may be called where the compiler is not installed, or must not crash the process."""
+    """How programs are printed for one compiler, and compiled by it.
+
+    It is pickled, and all but `dialect` is called in a process that may crash. So import the compiler only in those.
+    """
 
     name: str
     extra: str
