@@ -69,6 +69,8 @@ class Dialect:
     extents: Mapping[int, tuple[tuple[int, ...], ...]]
     warps: tuple[int, ...]
     lacks: frozenset[str] = frozenset()
+    least_dot_extent: int = 16
+    """Of M and N."""
 
     def has(self, feature: Feature) -> bool:
         return feature in self.features

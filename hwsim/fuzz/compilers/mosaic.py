@@ -274,7 +274,7 @@ class MosaicWriter(Writer):
         dice = Dice.of_variant(dot.variant, "swizzle")
         depth, width = dot.b.shape
         if self._chip.number >= 100 and dot.shape[0] == 64:  # then N is multiplied in two halves
-            width = max(width // 2, 16)
+            width //= 2
         swizzle = _swizzle(min(depth, width), dot.a.dtype, dice)
 
         def factor(x: Tile) -> str:
@@ -361,6 +361,7 @@ class Mosaic(Compiler):
             warps=(4,),
             # Its division of floats is approximate.
             lacks=frozenset({"div", "fma", "floor", "ceil", "sqrt", "reduce xor", "reduce argmin", "reduce argmax"}),
+            least_dot_extent=16 if chip.number == 90 else 32,
         )
 
     def versions(self) -> dict[str, str]:

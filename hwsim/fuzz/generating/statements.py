@@ -219,7 +219,9 @@ def _product_shape(draft: Draft) -> Shape:
     if draft.has(Feature.BATCHED_DOTS) and dice.chance(8):
         return dice.pick((2, 4, 1)), dice.pick((16, 32)), dice.pick((16, 32))
     shapes = [(m, n) for m in (64, 64, 64, 128, 128, 32, 16) for n in (32, 64, 64, 16, 128, 128)]
-    return dice.pick([shape for shape in shapes if draft.fits(shape, 64)])
+    return dice.pick(
+        [shape for shape in shapes if draft.fits(shape, 64) and min(shape) >= draft.dialect.least_dot_extent]
+    )
 
 
 def _matmul(draft: Draft) -> None:

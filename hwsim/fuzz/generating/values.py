@@ -426,7 +426,8 @@ def _factor(draft: Draft, want: Want, windows: int) -> Tile:
 
 def _product(draft: Draft, want: Want) -> Tile | None:
     rank = len(want.shape)
-    if not (rank == 2 or (rank == 3 and draft.has(Feature.BATCHED_DOTS))) or min(want.shape[-2:]) < 16:
+    has_rank = rank == 2 or (rank == 3 and draft.has(Feature.BATCHED_DOTS))
+    if not has_rank or min(want.shape[-2:]) < draft.dialect.least_dot_extent:
         return None
     types = draft.dice.pick(draft.dialect.dots)
     most = sum_capacity(*types)
