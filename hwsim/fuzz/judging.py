@@ -15,13 +15,14 @@ import numpy as np
 from hwsim.errors import Fault, Hazard, HwsimError, IllegalInstruction, InvalidInput, Unsupported, muting
 from hwsim.findings import Finding
 from hwsim.findings.known import Known
+from hwsim.fuzz.causes import family_of, first_complaint, in_general
 from hwsim.fuzz.compilers import Compiler
 from hwsim.fuzz.compilers.compiler import Compiled
 from hwsim.fuzz.language import Program
 from hwsim.fuzz.reference import Value, evaluate, initial_arrays
 from hwsim.fuzz.sandbox import Died, Inside, Sandbox, Stage
 from hwsim.fuzz.scripts import script
-from hwsim.fuzz.verdicts import Element, Outcome, Verdict, first_complaint, in_general
+from hwsim.fuzz.verdicts import Element, Outcome, Verdict
 from hwsim.isa.chips import Chip
 from hwsim.numerics.arrays import Array
 from hwsim.testing.comparison import compare_bits
@@ -175,16 +176,6 @@ def _found(finding: Finding) -> Outcome:
     instructions = sorted({family_of(access.instruction) for access in finding.accesses})
     cause = f"{finding.kind or finding.code}: {' and '.join(instructions)}"
     return Outcome(Verdict.FAULT if finding.kind else Verdict.HAZARD, cause, str(finding))
-
-
-def family_of(opcode: str) -> str:
-    """Such as "ld.shared" or "wgmma.mma_async": an opcode without its types, shapes and hints."""
-    first, *others = (part.partition("::")[0] for part in opcode.split("."))
-    if first in ("wgmma", "tcgen05", "mbarrier", "shfl", "fence", "barrier", "bar", "tensormap"):
-        others = [part for part in others if part != "sync"][:1]
-    else:
-        others = [part for part in others if part in ("async", "reduce", "bulk", "tensor", "global", "shared", "local")]
-    return ".".join([first, *others])
 
 
 def _difference(actual: dict[str, Array], expected: dict[str, Value], *, nan_payloads: bool) -> Outcome | None:

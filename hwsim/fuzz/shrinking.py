@@ -268,33 +268,3 @@ def _renamed(program: Program) -> Program:
             groups[stem].append(node)
     names = {node: f"{stem}{number}" for stem, nodes in groups.items() for number, node in enumerate(nodes)}
     return rewritten(program, lambda node: replace(node, name=names[node]) if node in names else node)
-
-
-def ingredients(program: Program) -> str:
-    """What is left in a shrunk program. Wrong bits are grouped by this, for want of a message."""
-    names = {_ingredient(node) for _, node in walk(program)} - {""}
-    return ", ".join(sorted(names)) or "a plain copy"
-
-
-def _ingredient(node: Any) -> str:
-    match node:
-        case tiles.Lanewise(operator):
-            return "" if node.dtype is S32 and operator in ("add", "mul") else operator
-        case tiles.Cast(x, to):
-            return f"{x.dtype} to {to}"
-        case tiles.Dot(a):
-            return f"dot of {a.dtype}"
-        case tiles.Loop(is_specialised=True):
-            return "specialised loop"
-        case tiles.Pointers(mask=mask) if mask:
-            return "mask"
-        case Program(ctas=ctas) if ctas > 1:
-            return "cluster"
-        case tiles.ScaledDot():
-            return "scaled dot"
-        case (
-            tiles.Relayout() | tiles.Reshape() | tiles.Transpose() | tiles.Join() | tiles.Split() | tiles.Gather()
-            | tiles.Reduce() | tiles.Scan() | tiles.Window() | tiles.Loop() | tiles.If() | Atomic()
-        ):  # fmt: skip
-            return type(node).__name__.lower()
-    return ""

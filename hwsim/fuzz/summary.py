@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from hwsim.fuzz.judging import family_of
+from hwsim.fuzz.causes import family_of
 from hwsim.fuzz.trials import Campaign, Cause, Trial
 from hwsim.fuzz.verdicts import Verdict
 

@@ -15,6 +15,7 @@ import numpy as np
 
 import hwsim
 from hwsim.errors import InvalidInput, Unsupported, check_choice, check_int
+from hwsim.fuzz.causes import ingredients
 from hwsim.fuzz.compilers import Compiler, compiler_named
 from hwsim.fuzz.compilers.compiler import Device
 from hwsim.fuzz.dialect import AVOIDABLE, Dialect, Feature
@@ -24,7 +25,7 @@ from hwsim.fuzz.judging import DEFAULT_TIMEOUT, Judge, Judgement, Target
 from hwsim.fuzz.language import Program
 from hwsim.fuzz.operators import Undefined
 from hwsim.fuzz.sandbox import Died, Inside, Sandbox
-from hwsim.fuzz.shrinking import ingredients, shrink
+from hwsim.fuzz.shrinking import shrink
 from hwsim.fuzz.verdicts import Outcome, Verdict
 from hwsim.isa.chips import DEFAULT_ARCH, chip_of
 

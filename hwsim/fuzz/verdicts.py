@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -43,26 +42,3 @@ class Outcome:
     cause: str = ""
     detail: str = ""
     wrong: tuple[Element, ...] = ()
-
-
-_PARTICULARS = (
-    (re.compile(r"\S*/(?=[\w.-]+)"), ""),  # folders
-    (re.compile(r"(tensor|memdesc|vector|memref)<.*>"), r"\1<>"),
-    (re.compile(r"[\[(][\d, ]+[\])]"), "[N]"),
-    (re.compile(r"\b(0x[0-9a-f]+|\d+)\b"), "N"),
-)
-_LONGEST_CAUSE = 160
-_COMPLAINT = re.compile(r"(Assertion .*|LLVM ERROR: .*|Check failed.*)|\b(?:error|fatal) *: (.*)")
-
-
-def in_general(message: str) -> str:
-    """A line of a message, without the numbers, types and paths of one program."""
-    for particular, stand_in in _PARTICULARS:
-        message = particular.sub(stand_in, message)
-    return " ".join(message.split())[:_LONGEST_CAUSE]
-
-
-def first_complaint(printed: str) -> str:
-    """In what LLVM, MLIR or ptxas has printed, if there is one."""
-    found = _COMPLAINT.search(printed)
-    return in_general(found[1] or found[2]) if found else ""

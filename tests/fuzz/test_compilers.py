@@ -11,8 +11,8 @@ from hwsim.frontends.mosaic.compiling import plugin_path
 from hwsim.fuzz import Program, Verdict, fuzz, judge, script
 from hwsim.fuzz import language as tiles
 from hwsim.fuzz.campaign import Schedule, run
+from hwsim.fuzz.causes import family_of
 from hwsim.fuzz.compilers import compiler_named
-from hwsim.fuzz.judging import family_of
 from hwsim.fuzz.language import Buffer, Cast, Iota, Load, Pointers, Store
 from hwsim.fuzz.trees import find
 from hwsim.fuzz.trials import Campaign

@@ -7,12 +7,13 @@ from hypothesis import given, settings
 
 from hwsim.fuzz import evaluate, strategies
 from hwsim.fuzz import language as tiles
+from hwsim.fuzz.causes import ingredients
 from hwsim.fuzz.compilers import NAMES, compiler_named
 from hwsim.fuzz.dialect import AVOIDABLE, Dialect
 from hwsim.fuzz.dice import Dice
 from hwsim.fuzz.generating import draw_program
 from hwsim.fuzz.operators import OPERATORS
-from hwsim.fuzz.shrinking import ingredients, shrink
+from hwsim.fuzz.shrinking import shrink
 from hwsim.fuzz.trees import find, walk
 from hwsim.isa.chips import chip_of
 from tests.fuzz import toy

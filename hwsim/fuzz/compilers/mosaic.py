@@ -18,6 +18,7 @@ from hwsim.frontends.patches import Patches
 from hwsim.frontends.session.session import Session
 from hwsim.frontends.session.settings import Settings
 from hwsim.fuzz import language as tiles
+from hwsim.fuzz.causes import first_complaint, in_general
 from hwsim.fuzz.compilers.compiler import Compiled, Compiler, Device
 from hwsim.fuzz.compilers.writer import INFIX, PREFIX, Writer, call, listed
 from hwsim.fuzz.dialect import Dialect, DotTypes, Feature
@@ -25,7 +26,7 @@ from hwsim.fuzz.dice import PLAIN, Dice
 from hwsim.fuzz.exactness import is_fp8
 from hwsim.fuzz.language import Block, Program, Shape, Statement, Tile, Window
 from hwsim.fuzz.trees import buffers_of, find, outputs_of
-from hwsim.fuzz.verdicts import Outcome, Verdict, first_complaint, in_general
+from hwsim.fuzz.verdicts import Outcome, Verdict
 from hwsim.isa.chips import Chip
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import B1, BF16, E4M3, E5M2, F16, F32, INTEGERS, S32, Format

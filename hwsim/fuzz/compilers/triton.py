@@ -14,6 +14,7 @@ from hwsim.frontends.session.properties import properties_of
 from hwsim.frontends.triton.on_arrays import compile_triton
 from hwsim.frontends.triton.sources import with_true_lines
 from hwsim.fuzz import language as tiles
+from hwsim.fuzz.causes import first_complaint, in_general
 from hwsim.fuzz.compilers.compiler import Compiled, Compiler, Device
 from hwsim.fuzz.compilers.writer import INFIX, PREFIX, Writer, call, listed, with_new_axis
 from hwsim.fuzz.dialect import Dialect, DotTypes, Feature
@@ -21,7 +22,7 @@ from hwsim.fuzz.dice import Dice
 from hwsim.fuzz.exactness import is_float, is_fp8
 from hwsim.fuzz.language import Block, Buffer, Program, Shape, Statement, Tile, Window
 from hwsim.fuzz.trees import buffers_of, find, outputs_of
-from hwsim.fuzz.verdicts import Outcome, Verdict, first_complaint, in_general
+from hwsim.fuzz.verdicts import Outcome, Verdict
 from hwsim.isa.chips import Chip
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import B1, BF16, E4M3, E5M2, F16, F32, F64, INTEGERS, S32, Format
