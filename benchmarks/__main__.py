@@ -9,6 +9,7 @@ from benchmarks import (
     amx_programs,
     blackwell,
     conversions,
+    fuzzing,
     halide_ir,
     interpreter,
     kernels,
@@ -50,6 +51,7 @@ GROUPS = {
     "ir": halide_ir.against_numpy,
     "diagnose": tools.diagnosis,
     "misdiagnose": misdiagnosis.false_findings,
+    "fuzz": fuzzing.campaigns,
     "cli": tools.queries,
 }
 

@@ -31,6 +31,7 @@ COMMANDS = (
     "run",
     "exec",
     "conform",
+    "fuzz",
     "explore",
     "list",
 )
