@@ -100,6 +100,12 @@ def int8_lowerings(target):
     return lowerings(target, S8, S8)
 
 
+def test_a_type_that_only_the_lowering_gives_is_named():
+    plain, on_amx = int8_lowerings(BARE_AMX)
+    unsigned = re.sub(*FAULTS["A is unsigned"], on_amx)
+    assert "only after says that a holds u8, so a wrong sign" in str(check(plain, unsigned, trials=1))
+
+
 def test_the_amx_lowering_assumes_that_b_is_packed():
     sides = int8_lowerings(AMX)
     verdict = check(*sides, trials=3)

@@ -51,6 +51,11 @@ def agreed_types(before: Untyped, after: Untyped, given: Mapping[str, Format]) -
                 f"after reads {name} as {readings[1]}. The text of before would be the same for that, but was read "
                 f"as {readings[0]}. If {name} does hold {readings[1]}, say so with {_HOW_TO_STATE}"
             )
+        elif len(possible) > 1 and readings and not unknowns[0].likely:
+            notes.append(
+                f"only after says that {name} holds {types[name]}, so a wrong sign or type there was not looked for. "
+                f"State it with {_HOW_TO_STATE}"
+            )
         elif len(possible) > 1:
             guessed.append(f"{name} as {types[name]}")
     if guessed:
