@@ -21,6 +21,8 @@ from hwsim.errors import HwsimError
 
 T = TypeVar("T")
 
+FOLDER_PREFIX = "hwsim-fuzz-"
+
 _WAITING = 5
 """A stage's time is the CPU's, so that a busy machine makes no hang. By the clock it may take so many times longer."""
 _MOST_PRINTED = 1 << 20
@@ -122,7 +124,7 @@ class Sandbox:
 
     def _start(self) -> None:
         # Not multiprocessing's own processes: a Dask worker may not start those.
-        folder = Path(tempfile.mkdtemp(prefix="hwsim-fuzz-"))
+        folder = Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX))
         self._pipe, theirs = Pipe()
         self._log = folder / "log"
         serving = f"import {__name__} as sandbox; sandbox.serve({theirs.fileno()}, {str(self._log)!r})"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import re
 import sys
 from collections.abc import Iterable
 from contextlib import closing
@@ -24,7 +25,7 @@ from hwsim.fuzz.generating import draw_program
 from hwsim.fuzz.judging import DEFAULT_TIMEOUT, Judge, Judgement, Target
 from hwsim.fuzz.language import Program
 from hwsim.fuzz.operators import Undefined
-from hwsim.fuzz.sandbox import Died, Inside, Sandbox
+from hwsim.fuzz.sandbox import FOLDER_PREFIX, Died, Inside, Sandbox
 from hwsim.fuzz.shrinking import shrink
 from hwsim.fuzz.verdicts import Outcome, Verdict
 from hwsim.isa.chips import DEFAULT_ARCH, chip_of
@@ -32,6 +33,8 @@ from hwsim.isa.chips import DEFAULT_ARCH, chip_of
 _MOST_TRIES = 150
 _MOST_HANGS = 6
 _LONGEST_DETAIL = 4000
+_SANDBOX_FOLDER = re.compile(rf"/\S*{FOLDER_PREFIX}\S*/")
+"""It is gone by the time that anyone reads the note, and differs from run to run."""
 
 _NOTE = """# {verdict}: {cause}
 
@@ -231,7 +234,7 @@ def _written_up(
         arch=target.chip,
         versions=campaign.versions + (f", on {campaign.device.name}" if campaign.device else ""),
         command=campaign.command_for(number),
-        detail=outcome.detail.strip()[:_LONGEST_DETAIL],
+        detail=_SANDBOX_FOLDER.sub("", outcome.detail).strip()[:_LONGEST_DETAIL],
     )
     if outcome is not last.outcome:
         note += f"\nThat was the drawn program's. This one's last verdict was another: {last.outcome.verdict}.\n"

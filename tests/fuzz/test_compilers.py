@@ -123,6 +123,7 @@ def test_ptx_that_ptxas_refuses(plant):
     (trial,) = fuzz("triton", SEED, trials=1, shrink=False)
     assert trial.verdict is Verdict.BAD_PTX
     assert ".nowhere" in trial.reproducer.note
+    assert "hwsim-fuzz-" not in trial.reproducer.note
 
 
 @pytest.mark.long
