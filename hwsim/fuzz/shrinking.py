@@ -47,13 +47,20 @@ def _exhaust(
         size = _size(program)
         for position, edited in islice(enumerate(edits(program, dialect)), start, None):
             candidate = _without_dead_code(edited)
-            if candidate not in tried and _size(candidate) < size:
+            if candidate not in tried and _is_smaller(candidate, size):
                 tried.add(candidate)
                 if fails(candidate):
                     program, start = candidate, position
                     break
         else:
             return program
+
+
+def _is_smaller(candidate: Program, size: tuple[int, ...]) -> bool:
+    try:
+        return _size(candidate) < size
+    except (ValueError, IndexError):  # its tiles do not fit together, so some have no shape
+        return False
 
 
 def _size(program: Program) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from hwsim.fuzz.operators import OPERATORS
 from hwsim.fuzz.shrinking import shrink
 from hwsim.fuzz.trees import find, walk
 from hwsim.isa.chips import chip_of
+from hwsim.numerics.formats import F32
 from tests.fuzz import toy
 
 
@@ -61,6 +62,20 @@ def test_hypothesis_draws_such_programs_too(program):
 @pytest.mark.long
 def test_hypothesis_shrinks_toward_a_plain_copy():
     assert ingredients(simplest(strategies.programs(), bool)) == "a plain copy"
+
+
+def test_an_edit_whose_shapes_do_not_fit_is_passed_over():
+    """A square tile cannot be flattened under its transpose."""
+
+    def whole(name):
+        return tiles.Pointers(tiles.Buffer(name, F32, (64,), (0, 7)), tiles.Iota((8, 8)))
+
+    def fails(program):
+        return bool(find(program, tiles.Transpose)) and toy.is_defined(program)
+
+    program = tiles.Program((tiles.Store(whole("y"), tiles.Transpose(tiles.Load(whole("x")), (1, 0))),))
+    (store,) = shrink(program, dialect_of("triton"), fails).body
+    assert (type(store.value), store.value.shape) == (tiles.Transpose, (2, 2))
 
 
 def test_shrinking_leaves_only_what_fails():
