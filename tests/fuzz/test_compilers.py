@@ -5,9 +5,12 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from hwsim import InvalidInput
 from hwsim.frontends.mosaic.compiling import plugin_path
+from hwsim.frontends.triton import on_arrays
 from hwsim.fuzz import Program, Verdict, fuzz, judge, script
 from hwsim.fuzz import language as tiles
 from hwsim.fuzz.campaign import Schedule, run
@@ -17,6 +20,7 @@ from hwsim.fuzz.language import Buffer, Cast, Iota, Load, Pointers, Store
 from hwsim.fuzz.trees import find
 from hwsim.fuzz.trials import Campaign
 from hwsim.numerics.formats import F16, F32
+from hwsim.warpgroup import TensorMap
 from tests.fuzz import planted
 from tests.support import REPOSITORY, cli
 
@@ -124,6 +128,21 @@ def test_ptx_that_ptxas_refuses(plant):
     assert trial.verdict is Verdict.BAD_PTX
     assert ".nowhere" in trial.reproducer.note
     assert "hwsim-fuzz-" not in trial.reproducer.note
+
+
+@pytest.mark.long
+def test_a_box_that_the_driver_refuses_is_the_compilers_fault(monkeypatch):
+    """As when Triton 3.9 splits rows of 16 bytes between two CTAs."""
+    tensor_map = on_arrays._tensor_map
+    monkeypatch.setattr(on_arrays, "_tensor_map", lambda given, layout: tensor_map(given, layout | {"block_size": [4]}))
+
+    @triton.jit
+    def kernel(descriptor):
+        descriptor.store([0], descriptor.load([8]))
+
+    with pytest.raises(InvalidInput, match=r"chosen a box of \[4\].*rows are 8 bytes") as refusal:
+        on_arrays.compile_triton(kernel, 1, TensorMap(np.zeros(16, np.float16), [8]))
+    assert compiler_named("triton").blame(refusal.value, "").verdict is Verdict.FAULT
 
 
 @pytest.mark.long

@@ -35,6 +35,10 @@ _SWIZZLES = (0, 32, 64, 128)
 _loaded = lru_cache(maxsize=16)(load)
 
 
+class RefusedMap(InvalidInput):
+    """The compiler may split a descriptor's block, as between the CTAs of a cluster, into boxes that are illegal."""
+
+
 @dataclass(frozen=True)
 class TritonCall:
     """A compiled kernel, with the arguments of `Kernel.launch`."""
@@ -224,9 +228,11 @@ def _tensor_map(descriptor: Any, layout: dict[str, Any]) -> TensorMap:
     except (TypeError, ValueError):
         raise InvalidInput("A tensor descriptor's shape and strides reach past its array. Correct them.") from None
     dtype = "tf32" if getattr(descriptor, "round_f32_to_tf32", False) else None
-    return TensorMap(
-        array, layout["block_size"], _SWIZZLES[layout["swizzle"]], oob_fill=descriptor.padding, dtype=dtype
-    )
+    box, swizzle = layout["block_size"], _SWIZZLES[layout["swizzle"]]
+    try:
+        return TensorMap(array, box, swizzle, oob_fill=descriptor.padding, dtype=dtype)
+    except InvalidInput as error:
+        raise RefusedMap(f"Triton has chosen a box of {list(box)}, whose map the driver refuses. {error}") from None
 
 
 def _array_of(tensor: Any) -> Array:

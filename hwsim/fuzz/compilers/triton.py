@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeGuard
 from hwsim.errors import HwsimError, InvalidInput
 from hwsim.frontends.internals import internal
 from hwsim.frontends.session.properties import properties_of
-from hwsim.frontends.triton.on_arrays import compile_triton
+from hwsim.frontends.triton.on_arrays import RefusedMap, compile_triton
 from hwsim.frontends.triton.sources import with_true_lines
 from hwsim.fuzz import language as tiles
 from hwsim.fuzz.causes import first_complaint, in_general
@@ -390,6 +390,8 @@ class Triton(Compiler):
         said = "".join(traceback.format_exception_only(error))
         if isinstance(error, internal("triton.runtime.errors", "PTXASError")):
             return Outcome(Verdict.BAD_PTX, first_complaint(said), said)
+        if isinstance(error, RefusedMap):
+            return Outcome(Verdict.FAULT, in_general(str(error)), str(error))
         if isinstance(error, HwsimError):
             return Outcome(Verdict.UNSUPPORTED, in_general(str(error)), said)
         if isinstance(error, _TooLarge):
