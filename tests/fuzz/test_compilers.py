@@ -126,7 +126,7 @@ def test_ptx_that_ptxas_refuses(plant):
     plant("st.global", "st.nowhere")
     (trial,) = fuzz("triton", SEED, trials=1, shrink=False)
     assert trial.verdict is Verdict.BAD_PTX
-    assert ".nowhere" in trial.reproducer.note
+    assert ".nowhere" in trial.cause.words
     assert "hwsim-fuzz-" not in trial.reproducer.note
 
 

@@ -389,7 +389,8 @@ class Triton(Compiler):
     def blame(self, error: Exception, printed: str) -> Outcome:
         said = "".join(traceback.format_exception_only(error))
         if isinstance(error, internal("triton.runtime.errors", "PTXASError")):
-            return Outcome(Verdict.BAD_PTX, first_complaint(said), said)
+            by_ptxas = said.partition("\n")[2]  # Triton's own first line is the same for every cause
+            return Outcome(Verdict.BAD_PTX, first_complaint(by_ptxas) or first_complaint(said), said)
         if isinstance(error, RefusedMap):
             return Outcome(Verdict.FAULT, in_general(str(error)), str(error))
         if isinstance(error, HwsimError):
