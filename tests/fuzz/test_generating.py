@@ -45,6 +45,13 @@ def test_all_of_the_language_is_drawn():
     assert any(node.is_specialised for node in nodes if isinstance(node, tiles.Loop))
 
 
+def test_an_atomic_has_whole_words_to_swap():
+    """This program's mask ends a buffer of bf16 at an odd element."""
+    program = draw_program(Dice.seeded("80 98"), dialect_of("triton", "sm_80"))
+    (buffer,) = {each.place.buffer for each in find(program, tiles.Atomic) if each.value.dtype.bits == 16}
+    assert buffer.shape[0] % 2 == 0
+
+
 def test_what_a_campaign_does_without_is_not_drawn():
     dialect = reduce(Dialect.without, AVOIDABLE, dialect_of("triton"))
     programs = tuple(draw_program(Dice.seeded(str(number)), dialect) for number in range(30))

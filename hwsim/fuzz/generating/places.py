@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from hwsim.fuzz.dialect import Feature
 from hwsim.fuzz.generating import indices
@@ -51,6 +52,12 @@ def exclusive(draft: Draft, shape: Shape, dtype: Format, span: Span, *, is_windo
     offsets = _strided(draft, [indices.permutation(draft, extent) for extent in shape])
     offsets = apply("add", offsets, apply("mul", indices.slot(draft), fixed(offsets.high + 1)))
     return _pointers(draft, "y", shape, dtype, span, offsets)
+
+
+def in_whole_words(place: Pointers) -> Pointers:
+    """For an atomic on 16 bits. Where the chip has none, a compiler swaps the whole word that holds the element."""
+    (size,) = place.buffer.shape
+    return replace(place, buffer=replace(place.buffer, shape=(size + size % 2,)))
 
 
 def _coordinate(draft: Draft, extent: int) -> Index:

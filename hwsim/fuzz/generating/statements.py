@@ -121,6 +121,8 @@ def _atomic(draft: Draft, source: Bounded) -> None:
         place = places.anywhere(draft, "y", shape, dtype, (0, 7), is_window=is_window)
     else:
         place = places.exclusive(draft, shape, dtype, (0, 7), is_window=is_window)
+    if dtype.bits == 16 and isinstance(place, tiles.Pointers):
+        place = places.in_whole_words(place)
     value = values.in_any_layout(draft, values.converted(draft, source, dtype, 7 if is_float(dtype) else None), 70)
     old = None
     if not is_contended and isinstance(place, tiles.Pointers) and not place.mask and dice.chance(70):
