@@ -69,7 +69,7 @@ print(launch("cvt.rn.f32.u32 x, t; ex2.approx.f32 x, x;", engine="compiled")[0].
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_ctrl_c_stops_compiled_code(threads):
+def test_ctrl_c_stops_compiled_code(interruptible, threads):
     body = f"setp.eq.u32 p, c, 0; @p bra END; {ENDLESS} END:"
 
     def interrupt_soon(done, _):
