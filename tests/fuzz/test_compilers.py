@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -67,9 +68,10 @@ def test_a_few_trials_pass(compiler, arch, multiply):
     def has_large_dot(program):
         return program.warps >= 4 and any(min(dot.shape) >= 64 for dot in find(program, tiles.Dot))
 
-    first = next(number for number in range(100) if has_large_dot(campaign.program(number)))
-    trials = list(run(campaign, Schedule(first, trials=2, jobs=1)))
-    assert [trial.cause for trial in trials if trial.verdict is not Verdict.PASSED] == []
+    with_large_dots = (number for number in range(100) if has_large_dot(campaign.program(number)))
+    tried = (trial for first in with_large_dots for trial in list(run(campaign, Schedule(first, trials=1, jobs=1))))
+    trials = list(islice((trial for trial in tried if "shared memory" not in trial.cause.words), 2))  # some do not fit
+    assert [trial.cause for trial in trials] == [(Verdict.PASSED, "")] * 2
     assert multiply in {family_of(opcode) for trial in trials for opcode in trial.opcodes}
 
 
