@@ -12,6 +12,7 @@ With no bound, any bits will do, and loads get ties, subnormals and NaNs. So not
 | ------------ | ------------------------------------------------------------------ |
 | `statements` | Programs: stores, atomics, loops and branches                      |
 | `values`     | Tiles                                                              |
+| `scaled`     | Dots with block scales                                             |
 | `places`     | Pointers and windows, and the buffers that are just large enough   |
 | `indices`    | Index arithmetic, whose range is known                             |
 | `draft`      | Nothing. It is the program so far, and its scope                   |

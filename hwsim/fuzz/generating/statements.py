@@ -10,7 +10,7 @@ from hwsim.fuzz import language as tiles
 from hwsim.fuzz.dialect import Dialect, Feature
 from hwsim.fuzz.dice import Dice
 from hwsim.fuzz.exactness import capacity, is_float, sum_capacity
-from hwsim.fuzz.generating import indices, places, values
+from hwsim.fuzz.generating import indices, places, scaled, values
 from hwsim.fuzz.generating.draft import Bounded, Draft, Index
 from hwsim.fuzz.generating.values import Want
 from hwsim.fuzz.language import Assign, Constant, Program, Shape, Tile, Variable, lanewise
@@ -234,7 +234,7 @@ def _matmul(draft: Draft) -> None:
     dice, shape, types = draft.dice, _product_shape(draft), draft.dice.pick(draft.dialect.dots)
     is_scaled = len(shape) == 2 and draft.has(Feature.SCALED_DOTS) and dice.chance(12)
     dtype = F32 if is_scaled else types.accumulator
-    room = values.SCALED_SUM if is_scaled else min(sum_capacity(*types) // (_MOST_UPDATES + 1), 1 << 16)
+    room = scaled.SCALED_SUM if is_scaled else min(sum_capacity(*types) // (_MOST_UPDATES + 1), 1 << 16)
     total = draft.declare(_first_sum(draft, shape, dtype, room))
 
     def update() -> None:
@@ -244,7 +244,7 @@ def _matmul(draft: Draft) -> None:
             c = lanewise("mul", total, tiles.Expand(signs, len(shape) - 1))
         elif dice.chance(10):
             c = Constant(0, dtype, shape)
-        value = values.scaled_dot(draft, c) if is_scaled else values.dot(draft, types, c, room, dice.pick((1, 2)))
+        value = scaled.scaled_dot(draft, c) if is_scaled else values.dot(draft, types, c, room, dice.pick((1, 2)))
         if value:
             draft.statements.append(Assign(total, lanewise("add", total, value) if tiles.is_zero(c) else value))
 
