@@ -4,7 +4,7 @@ import json
 import re
 import subprocess
 import sys
-from itertools import islice
+from itertools import filterfalse, islice
 
 import numpy as np
 import pytest
@@ -68,9 +68,15 @@ def test_a_few_trials_pass(compiler, arch, multiply):
     def has_large_dot(program):
         return program.warps >= 4 and any(min(dot.shape) >= 64 for dot in find(program, tiles.Dot))
 
-    with_large_dots = (number for number in range(100) if has_large_dot(campaign.program(number)))
-    tried = (trial for first in with_large_dots for trial in list(run(campaign, Schedule(first, trials=1, jobs=1))))
-    trials = list(islice((trial for trial in tried if "shared memory" not in trial.cause.words), 2))  # some do not fit
+    def is_too_large(trial):
+        return trial.verdict is Verdict.DECLINED and "shared memory" in trial.cause.words
+
+    def trial_of(number):
+        (trial,) = run(campaign, Schedule(number, trials=1, jobs=1))
+        return trial
+
+    tried = (trial_of(number) for number in range(100) if has_large_dot(campaign.program(number)))
+    trials = list(islice(filterfalse(is_too_large, tried), 2))
     assert [trial.cause for trial in trials] == [(Verdict.PASSED, "")] * 2
     assert multiply in {family_of(opcode) for trial in trials for opcode in trial.opcodes}
 
