@@ -3,9 +3,6 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -rs -n auto --maxprocesses 4 --dist worksteal -W error::hwsim.HwsimWarning -W error::RuntimeWarning
 
-# Tests start many interpreters, and with this set each would compile hwsim anew.
-unexport PYTHONDONTWRITEBYTECODE
-
 .PHONY: demo test long exhaustive mutants engines planted operators lint format peers clients clients-oldest clients-newest bench evidence docs clean
 
 demo: $(VENV)/.dev

@@ -12,6 +12,7 @@ from conformance import vectors
 from hwsim.ptx.host.ptxas import installed
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # outside a simulation, JAX's CUDA plugin would look for a driver
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each interpreter that a test starts compiles hwsim anew
 
 pytest.register_assert_rewrite("tests.support")
 

@@ -30,7 +30,6 @@ class Bench:
     def __init__(self, folder):
         self.folder = folder
         self.environment = {**os.environ, "PYTHONPATH": str(REPOSITORY)}
-        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each run compiles hwsim anew
 
     def build(self, source, *flags, name=None):
         target = self.folder / (name or Path(source).stem)

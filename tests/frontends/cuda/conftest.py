@@ -19,7 +19,6 @@ class Exec:
     def __init__(self, folder):
         self.folder = folder
         self.environment = {**os.environ, "PYTHONPATH": str(REPOSITORY), "XDG_CACHE_HOME": str(folder / "a cache")}
-        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each run compiles hwsim anew
 
     def start(self, *arguments, **environment):
         command = [sys.executable, "-m", "hwsim", "exec", *map(str, arguments)]
