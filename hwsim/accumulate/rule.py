@@ -48,3 +48,7 @@ class Rule(ABC):
     def is_fast(self, engine: Engine) -> bool:
         """Whether this engine runs the rule in compiled code, rather than in many NumPy passes."""
         return False
+
+    def is_easy(self, a: BitArray, b: BitArray, c: BitArray) -> bool:
+        """Whether NumPy has a short way for these operands, although it is not fast on all."""
+        return False

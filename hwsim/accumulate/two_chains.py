@@ -24,6 +24,8 @@ DEFAULT_NAN, QUIET_BIT = 0xFFC00000, 0x00400000
 
 _DROPPED = F64.fraction_bits - F32.fraction_bits
 _ACTION = "round to nearest even to f32, and flush"
+_LEAST_MID_RANGE, _GREATEST_MID_RANGE = 2.0**-40, 2.0**40
+_CHAINS_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,20 @@ class TwoChainRule(Rule):
     def is_fast(self, engine: Engine) -> bool:
         return engine == "numba"
 
+    def is_easy(self, a: BitArray, b: BitArray, c: BitArray) -> bool:
+        """Mid-range operands have exact products in f32, and no sum of those, or with c, is subnormal or overflows."""
+        are_mid_range = all(_mid_range_table(each.format).take(each.codes).all() for each in (a, b))
+        return are_mid_range and not floats.is_nan(c.codes, F32).any()
+
     def apply(self, a: BitArray, b: BitArray, c: BitArray, engine: Engine, trace: Trace | None = None) -> BitArray:
         left, right, total = widen(a), widen(b), floats.flush(c.codes, F32)
         if engine == "numba" and trace is None:
             from hwsim.accumulate.compiled.chain_kernel import run_chains
 
             return _noting_nans(run_chains(left, right, total, int(self.depth)), a.format, b.format)
+        if trace is None and self.is_easy(a, b, c):
+            sums = _plain_chains(left.view(np.float32), right.view(np.float32), total.view(np.float32), self.depth)
+            return BitArray(sums.view(np.uint32), F32)
 
         for start in range(0, a.shape[-1], self.depth):
             chains = []
@@ -99,6 +109,28 @@ def fused_step(a: Array, b: Array, c: Array) -> Array:
         )
         result = np.asarray(rounded * (np.abs(rounded) >= 2.0**F32.emin), np.float32).view(np.uint32)
     return _with_x86_nans(result, np.isnan(exact), a, b, c)
+
+
+def _plain_chains(a: Array, b: Array, c: Array, depth: int) -> Array:
+    """The rule in the host's own float32. Chains do not depend on each other, so several instructions go at once."""
+    total = c.copy()
+    a, b = a.transpose(2, 0, 1)[..., None], b.transpose(1, 0, 2)[:, :, None]  # k is now the first axis
+    span = depth * max(1, _CHAINS_AT_ONCE // max(1, 2 * c.size))
+    for start in range(0, len(a), span):
+        left, right = (_by_step(operand[start : start + span], depth) for operand in (a, b))
+        chains = np.zeros((left.shape[1], 2, *c.shape), np.float32)
+        for x, y in zip(left, right, strict=True):
+            chains += x * y
+        for even, odd in chains:
+            total += even + odd
+    return total
+
+
+def _by_step(operand: Array, depth: int) -> Array:
+    """(k, ...) as (step, instruction, chain, ...). A chain is never -0, so zeros can fill up the last instruction."""
+    others = operand.shape[1:]
+    filled = np.concatenate([operand, np.zeros((-len(operand) % depth, *others), np.float32)])
+    return filled.reshape(len(filled) // depth, depth // 2, 2, *others).swapaxes(0, 1)
 
 
 def _add(left: Array, right: Array, name: str, trace: Trace | None) -> Array:
@@ -139,3 +171,11 @@ def _widening_table(format: Format) -> Array:
         return floats.flush(codes << 16, F32)
     nan = (codes & 0x8000) << 16 | F32.overflow_code | (codes & 0x3FF) << 13
     return np.where(floats.is_nan(codes, F16), nan, floats.reformat(BitArray(codes.astype(np.uint16), F16), F32).codes)
+
+
+@cache
+def _mid_range_table(format: Format) -> Array:
+    """By code. Zero counts as mid-range."""
+    size = _widening_table(format) & (F32.sign_bit - 1)
+    least, greatest = np.array([_LEAST_MID_RANGE, _GREATEST_MID_RANGE], np.float32).view(np.uint32)
+    return np.asarray((size == 0) | ((size >= least) & (size <= greatest)))

@@ -22,6 +22,8 @@ from hwsim.numerics.arrays import Array, ArrayLike, BitArray
 from hwsim.numerics.formats import F16, FORMATS, TypeLike, format_of
 
 _RELEASED = TileConfig(palette=0)
+_OUTPUTS_PER_CALL = 2048
+"""A tile is so small that calling NumPy costs as much as computing this many outputs."""
 
 
 class Form(NamedTuple):
@@ -133,9 +135,9 @@ class TileUnit:
         elif form.name == "TCMMIMFP16PS":
             left = left[:, np.arange(left.shape[1]) ^ 1]
         total = self._bytes_of(c).view(np.uint32)
-        engine = engine_for(path.rule, self.engine, max(2048, total.size) * left.shape[1])
         operands = BitArray(left[None], path.a), BitArray(right[None], path.b), BitArray(total[None], path.d)
-        result = path.rule.apply(*operands, engine)
+        work = 0 if path.rule.is_easy(*operands) else _OUTPUTS_PER_CALL * left.shape[1]
+        result = path.rule.apply(*operands, engine_for(path.rule, self.engine, work))
         self.data[c] = 0
         self.data[c].view(np.uint32)[: total.shape[0], : total.shape[1]] = result.codes[0]
         if self.on_multiply:

@@ -12,8 +12,11 @@ from hypothesis import strategies as st
 
 import hwsim
 from hwsim import IllegalInstruction, InvalidInput, Unsupported
+from hwsim.accumulate import TwoChainRule
 from hwsim.amx import vdpbf16ps
 from hwsim.numerics import format_of
+from hwsim.numerics.arrays import BitArray
+from hwsim.numerics.formats import F32
 from hwsim.testing.operands import hard_codes, hard_problem
 from tests import twin
 from tests.support import assert_same_bits, codes, random_matrix, seeds, values
@@ -67,7 +70,28 @@ def test_the_engines_agree_down_to_the_nans(type, k_step, shape, k, seed):
     )
 
 
-@pytest.mark.parametrize("exponent", [-64, -57, -53, -52, -51, 59, 60, 61, 63, 64])
+@given(types, k_steps, st.sampled_from([(1, 1, 1), (2, 3, 5), (1, 64, 64), (1, 130, 130)]), st.integers(1, 40), seeds)
+def test_the_short_way_for_mid_range_operands_equals_the_steps(type, k_step, shape, pairs, seed):
+    """A row of infinities puts the same problem on the long way."""
+    rng, format, rule = np.random.default_rng(seed), format_of(type), TwoChainRule(k_step)
+    (batch, m, n), k = shape, 2 * pairs
+    scale = 2.0 ** rng.choice([-40, -7, 0, 30] if type == "bf16" else [-24, -7, 0])
+    a, b = (
+        rng.choice([-1, 0, 1], size) * rng.uniform(1, 2, size) * 2.0 ** rng.integers(0, 10, size) * scale
+        for size in ((batch, m + 1, k), (batch, k, n))
+    )
+    a[:, m] = np.inf
+    a, b = (BitArray(codes(x.astype(format.dtype)), format) for x in (a, b))
+    c = rng.choice([0.0, -0.0, 1e-40, 2e-38, scale**2, -np.inf, 3.4028234e38], (batch, m + 1, n))
+    c = BitArray(codes(c.astype(np.float32)), F32)
+
+    assert rule.is_easy(a[:, :m], b, c[:, :m])
+    assert not rule.is_easy(a, b, c)
+    short, long = rule.apply(a[:, :m], b, c[:, :m], "numpy"), rule.apply(a, b, c, "numpy")
+    np.testing.assert_array_equal(short.codes, long.codes[:, :m])
+
+
+@pytest.mark.parametrize("exponent", [-64, -57, -53, -52, -51, -41, -40, 39, 40, 59, 60, 61, 63, 64])
 def test_the_engines_agree_at_the_edges_of_the_plain_range(exponent):
     rng = np.random.default_rng(0)
     a, b = (
