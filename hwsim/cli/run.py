@@ -23,10 +23,9 @@ from hwsim.cli.output import AcceptFile, Json, Table, report, writable
 from hwsim.errors import Fault, Hazard, HazardWarning, InvalidInput
 from hwsim.files import printable
 from hwsim.findings.accepting import Accept, unmatched
-from hwsim.findings.settings import accepted_entries
+from hwsim.findings.settings import DEFAULT_MAX_STEPS, accepted_entries
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import format_of
-from hwsim.ptx.host.kernel import DEFAULT_MAX_STEPS
 from hwsim.warpgroup import TensorMap
 
 _NOT_TEXT = re.compile("[\udc80-\udcff]")  # they stand for bytes that are not UTF-8

@@ -19,6 +19,7 @@ Accepted = Sequence[Accept | Mapping[str, str]] | str | os.PathLike[str] | None
 _OWN_FILE, _PROJECT_FILE = "hwsim.toml", "pyproject.toml"
 SESSION_SETTINGS = ("arch", "sms", "checks", "max_steps", "budget", "autotune", "leaks", "generation")
 """They are for the front ends. A launch from the library heeds only the accept entries."""
+DEFAULT_MAX_STEPS = 1_000_000
 
 
 class _File(NamedTuple):

@@ -8,9 +8,10 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hwsim.ptx.host.exercise import Exercise
+if TYPE_CHECKING:
+    from hwsim.ptx.host.exercise import Exercise
 
 Lines = Mapping[int, bool]
 """Those of one file that have an instruction, and whether any ran."""

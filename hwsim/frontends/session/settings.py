@@ -1,4 +1,7 @@
-"""`Settings`: each is from a flag or an argument, or else from the nearest `hwsim.toml`, or else its default."""
+"""`Settings`: each is from a flag or an argument, or else from the nearest `hwsim.toml`, or else its default.
+
+`hwsim.ptx` is slow to import, and an AMX program needs none of it. So it is imported where a GPU's setting is checked.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +14,9 @@ from typing import Any
 from hwsim.errors import InvalidInput, check_choice, check_int, unknown_name
 from hwsim.findings import Accept
 from hwsim.findings.ledger import CHECKS
-from hwsim.findings.settings import SESSION_SETTINGS, Accepted, accepted_entries, nearest_settings
+from hwsim.findings.settings import DEFAULT_MAX_STEPS, SESSION_SETTINGS, Accepted, accepted_entries, nearest_settings
 from hwsim.isa.chips import DEFAULT_ARCH, is_amx
 from hwsim.isa.intel import OLDEST_GENERATION, generation_named
-from hwsim.ptx import Device, Kernel
-from hwsim.ptx.host.kernel import DEFAULT_MAX_STEPS
-from hwsim.ptx.host.source_lines import SourceLine
 
 _SET_BY_FRONT_ENDS = ("self", "grid", "block", "shared", "args", "cluster", "cooperative", "turn", "on_exercise")
 
@@ -44,7 +44,8 @@ class Settings:
         """A setting of None counts as not given."""
         in_file, path = nearest_settings()
         try:
-            cls._checked((), in_file)
+            if in_file:
+                cls._checked((), in_file)
         except InvalidInput as error:
             raise InvalidInput(f"In {path}: {error}") from None
         chosen = {name: value for name, value in given.items() if value is not None}
@@ -53,12 +54,8 @@ class Settings:
     @classmethod
     def _checked(cls, accept: tuple[Accept, ...], given: Mapping[str, Any]) -> Settings:
         options = {name: value for name, value in given.items() if name not in SESSION_SETTINGS}
-        known = [name for name in inspect.signature(Kernel.launch).parameters if name not in _SET_BY_FRONT_ENDS]
-        for name in options.keys() - known:
-            raise unknown_name("option", name, dict.fromkeys([*known, *SESSION_SETTINGS]))
-        for line in (options.get("watch"), options.get("stop_at")):
-            if isinstance(line, str):
-                SourceLine.parse(line)
+        if options:
+            _check_launch_options(options)
         return cls(
             *_arch_and_sms(given.get("arch", DEFAULT_ARCH), given.get("sms")),
             check_choice("checks", given.get("checks", "error"), CHECKS),
@@ -85,9 +82,23 @@ class Settings:
         return cls(**{**fields, "accept": accepted_entries(fields["accept"])})
 
 
+def _check_launch_options(options: Mapping[str, Any]) -> None:
+    from hwsim.ptx import Kernel
+    from hwsim.ptx.host.source_lines import SourceLine
+
+    known = [name for name in inspect.signature(Kernel.launch).parameters if name not in _SET_BY_FRONT_ENDS]
+    for name in options.keys() - known:
+        raise unknown_name("option", name, dict.fromkeys([*known, *SESSION_SETTINGS]))
+    for line in (options.get("watch"), options.get("stop_at")):
+        if isinstance(line, str):
+            SourceLine.parse(line)
+
+
 def _arch_and_sms(arch: str, sms: int | None) -> tuple[str, int]:
     if is_amx(arch):
         return "amx", 0
+    from hwsim.ptx import Device
+
     device = Device(arch, sms)
     return device.arch, device.sms
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hwsim.files import printable
 from hwsim.findings import Accept
 from hwsim.findings.accepting import unmatched
 from hwsim.frontends.session.report import Event, Kind
 from hwsim.frontends.session.settings import Settings
-from hwsim.ptx.host.exercise import Exercise
-from hwsim.ptx.story.wording import counted
+from hwsim.plurals import counted
+
+if TYPE_CHECKING:
+    from hwsim.ptx.host.exercise import Exercise
 
 _SHOWN, _SHOWN_CONFLICTS = 10, 3
 
@@ -168,6 +170,8 @@ class Summary:
         return "\n".join(self.lines())
 
     def _add_exercise(self, name: str, exercise: Exercise) -> None:
+        from hwsim.ptx.host.exercise import Exercise  # it is slow to import, and an AMX program has none
+
         self.exercises.setdefault(name, Exercise(name, exercise.arch)).absorb(exercise)
 
     def _by_site(self, kind: Kind) -> dict[Site, str]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from hwsim.errors import InvalidInput, OverBudget, check_choice, check_int
 from hwsim.findings.ledger import Ledger
-from hwsim.findings.settings import Accepted, accepted_entries
+from hwsim.findings.settings import DEFAULT_MAX_STEPS, Accepted, accepted_entries
 from hwsim.isa.chips import Chip
 from hwsim.machine import engines
 from hwsim.machine.code.addresses import REGION_SHIFT, WINDOWS
@@ -44,7 +44,6 @@ from hwsim.threads import thread_count
 if TYPE_CHECKING:
     from hwsim.ptx.host.device import Module
 
-DEFAULT_MAX_STEPS = 1_000_000
 _SECONDS_BEFORE_PROGRESS = 2.0
 _GRID_WORKSPACE_BYTES = 8  # a size, and the word that cooperative groups count arrivals in
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from hwsim.numerics.arrays import Array
+from hwsim.plurals import counted
 from hwsim.ptx.story import wording
 from hwsim.ptx.story.inputs import Input
 
@@ -88,5 +89,5 @@ def _wrong_pairs(left: Input, right: Input, read_by: ReadBy) -> Iterator[str]:
         first = np.flatnonzero(differs)[left.indices[ours[differs], _axis_of(left)].argmin()]
         a, b = left.words_for(ours[[first]]), right.words_for(theirs[[first]])
         lines = dict.fromkeys([read_by(left, ours[differs]), read_by(right, theirs[differs])])
-        count = wording.counted(int(differs.sum()), "product", "products")
+        count = counted(int(differs.sum()), "product", "products")
         yield f"In {count} the two factors have different k, as in {a} times {b}. {' '.join(lines)}"

@@ -8,12 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from hwsim.numerics.arrays import Array
+from hwsim.plurals import counted
 
 _RUNS_SHOWN, _BLOCKS_SHOWN = 4, 3
-
-
-def counted(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"
 
 
 def numbers(values: Array, spell: Callable[[int], str] = str) -> str:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from hwsim.findings import Frame
 from hwsim.frontends.session.report import Event
 from hwsim.frontends.session.summary import TITLES, Summary
+from hwsim.plurals import counted
 from hwsim.ptx.host.exercise import Exercise
-from hwsim.ptx.story.wording import counted
 from hwsim.viz.pages.listings import Remark, listing
 from hwsim.viz.pages.multiplies import pictures_of
 from hwsim.viz.pages.page import Markup, Page, joined, tag

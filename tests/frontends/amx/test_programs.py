@@ -14,7 +14,7 @@ import pytest
 
 import hwsim
 from docs.entries import HAZARDS
-from tests.support import cli
+from tests.support import REPOSITORY, cli
 
 PROGRAMS = Path(__file__).with_name("programs")
 ILL, SEGV, BUS = (128 + number for number in (signal.SIGILL, signal.SIGSEGV, signal.SIGBUS))
@@ -241,3 +241,13 @@ def test_the_manuals_example_gives_just_its_finding_until_it_is_fixed(bench, ent
         (bench.folder / "example.c").write_text(entry.source(is_fixed=is_fixed))
         done = bench.run("--checks", "strict", bench.build("example.c"))
         assert (done.status, [finding["code"] for finding in done.report["findings"]]) == (len(codes), codes)
+
+
+@pytest.mark.long
+def test_an_ordinary_product_waits_for_neither_numba_nor_the_ptx_runner(bench):
+    program = bench.build(REPOSITORY / "benchmarks" / "amx_product.c", "-mamx-bf16")
+    done = bench.run(program, env={**bench.environment, "PYTHONPROFILEIMPORTTIME": "1"})
+    imported = set(re.findall(r"\| +([\w.]+)$", done.err, re.MULTILINE))
+    assert done.report["instructions"]["tdpbf16ps"] == 512**3 // (16 * 16 * 32)
+    assert "hwsim.amx" in imported
+    assert not imported & {"numba", "hwsim.ptx"}
