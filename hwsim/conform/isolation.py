@@ -2,78 +2,62 @@
 
 from __future__ import annotations
 
-import os
-import subprocess
-import sys
-import weakref
 from collections.abc import Callable
-from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from functools import cache
 
 from hwsim.conform.devices import TIMEOUT, Device, NoHardware, Origin
 from hwsim.conform.job import Job, Outcome
+from hwsim.sandbox import Died, Inside, Sandbox, Stage
 
-_STARTUP = 120.0
+Factory = Callable[[], Device]
 
 
 class Isolated:
     """`factory` makes the device there, and must be importable by its name."""
 
-    def __init__(self, factory: Callable[[], Device], timeout: float = TIMEOUT) -> None:
-        self._factory, self._timeout = factory, timeout
-        self.origin = self._start()
+    def __init__(self, factory: Factory, timeout: float = TIMEOUT) -> None:
+        self._factory = factory
+        self._running = Stage("running", timeout, is_by_the_clock=True)
+        self._sandbox = Sandbox(shares_output=True)
+        try:
+            self.origin = self._sandbox.call(_origin, factory)
+        except Exception as error:
+            self._sandbox.close()
+            raise _as_no_hardware(error) from None
 
     def run(self, job: Job) -> Outcome:
-        if not self.close.alive:
-            self._start()
-        outcome: Outcome = self._ask(job, self._timeout)
+        """A job that breaks the process counts as one that the device cannot run, so that a recording goes on."""
+        try:
+            outcome = self._sandbox.call(_run, self._factory, job, self._running)
+        except NoHardware:
+            raise
+        except Exception as error:
+            self._sandbox.close()
+            if isinstance(error, Died) and error.is_hang and error.stage == self._running:
+                return Outcome({}, "hang", str(error))
+            raise _as_no_hardware(error) from None
         if outcome.ending in ("fault", "hang"):
-            self.close()
+            self._sandbox.close()
         return outcome
 
-    def _start(self) -> Origin:
-        # Not multiprocessing's own processes: a Dask worker may not start those.
-        self._pipe, theirs = Pipe()
-        command = [sys.executable, "-c", f"import {__name__} as worker; worker.serve({theirs.fileno()})"]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=environment, start_new_session=True)
-        self.close = weakref.finalize(self, _stop, process, self._pipe)
-        theirs.close()
-        if not isinstance(origin := self._ask(self._factory, _STARTUP), Origin):
-            self.close()
-            raise NoHardware("the device's process did not start")
-        return origin
 
-    def _ask(self, question: object, timeout: float) -> Any:
-        try:
-            self._pipe.send(question)
-            answer = self._pipe.recv() if self._pipe.poll(timeout) else Outcome({}, "hang", f"over {timeout:g} s")
-        except (EOFError, OSError):
-            answer = NoHardware("the device's process died")
-            self.close()
-        if isinstance(answer, NoHardware):
-            raise answer
-        return answer
+def _as_no_hardware(error: Exception) -> NoHardware:
+    return error if isinstance(error, NoHardware) else NoHardware(f"the device's process failed: {error}")
 
 
-def _stop(process: subprocess.Popen[bytes], pipe: Connection) -> None:
-    process.kill()
-    process.wait()
-    pipe.close()
+# These run in the sandbox.
 
 
-def serve(descriptor: int) -> None:
-    pipe = Connection(descriptor)
-    try:
-        device = pipe.recv()()
-    except NoHardware as error:
-        pipe.send(error)
-        return
-    pipe.send(device.origin)
-    while True:
-        try:
-            pipe.send(device.run(pipe.recv()))
-        except NoHardware as error:
-            pipe.send(error)
-        except (EOFError, BrokenPipeError):
-            return
+@cache
+def _device(factory: Factory) -> Device:
+    return factory()
+
+
+def _origin(inside: Inside, factory: Factory) -> Origin:
+    return _device(factory).origin
+
+
+def _run(inside: Inside, factory: Factory, job: Job, stage: Stage) -> Outcome:
+    device = _device(factory)
+    inside.begin(stage)
+    return device.run(job)

@@ -10,7 +10,7 @@
 | `exactness`, `data`                | How large numbers may be; what buffers start with                      |
 | `generating`, `dice`, `strategies` | Drawing programs in a compiler's `dialect`, by seed or with Hypothesis |
 | `compilers`, `scripts`             | Printing a program, and compiling it; making a plain script of that    |
-| `judging`, `verdicts`, `sandbox`   | One program's verdict, from a process that may crash                   |
+| `judging`, `verdicts`              | One program's verdict, from a process that may crash                   |
 | `trials`, `shrinking`, `causes`    | One numbered trial, with its failure made small, named and written up  |
 | `checking`                         | `judge` and `script`, for one program of a user's own                  |
 | `campaign`, `summary`, `folder`    | Many trials on an executor; their counts; saving and resuming          |

@@ -20,11 +20,11 @@ from hwsim.fuzz.compilers import Compiler
 from hwsim.fuzz.compilers.compiler import Compiled
 from hwsim.fuzz.language import Program
 from hwsim.fuzz.reference import Value, evaluate, initial_arrays
-from hwsim.fuzz.sandbox import Died, Inside, Sandbox, Stage
 from hwsim.fuzz.scripts import script
 from hwsim.fuzz.verdicts import Element, Outcome, Verdict
 from hwsim.isa.chips import Chip
 from hwsim.numerics.arrays import Array
+from hwsim.sandbox import Died, Inside, Sandbox, Stage
 from hwsim.testing.comparison import compare_bits
 
 DEFAULT_TIMEOUT = 60.0

@@ -25,10 +25,10 @@ from hwsim.fuzz.generating import draw_program
 from hwsim.fuzz.judging import DEFAULT_TIMEOUT, Judge, Judgement, Target
 from hwsim.fuzz.language import Program
 from hwsim.fuzz.operators import Undefined
-from hwsim.fuzz.sandbox import FOLDER_PREFIX, Died, Inside, Sandbox
 from hwsim.fuzz.shrinking import shrink
 from hwsim.fuzz.verdicts import Outcome, Verdict
 from hwsim.isa.chips import DEFAULT_ARCH, chip_of
+from hwsim.sandbox import FOLDER_PREFIX, Died, Inside, Sandbox
 
 _MOST_TRIES = 150
 _MOST_HANGS = 6

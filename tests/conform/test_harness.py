@@ -244,13 +244,16 @@ class Unreliable(conform.Simulator):
             time.sleep(60)
         if "shfl.sync.down" in job.source:
             os._exit(1)
+        if "ldmatrix" in job.source:
+            raise ValueError("a fault in the bindings")
         return Outcome({}, "fault", str(os.getpid())) if "shfl.sync.bfly" in job.source else super().run(job)
 
 
 def test_recording_survives_a_hang_a_crash_and_a_fault(tmp_path):
-    probes = [PROBES[f"shfl.{mode}"] for mode in ("up", "down", "bfly", "idx")]
+    raising = next(probe for name, probe in PROBES.items() if name.startswith("ldmatrix"))
+    probes = [raising, *(PROBES[f"shfl.{mode}"] for mode in ("up", "down", "bfly", "idx"))]
     results = [result.split()[0] for _, result in conform.record(Isolated(Unreliable, timeout=3), probes, tmp_path)]
-    assert results == ["hang", "skipped:", "fault", "ok"]
+    assert results == ["skipped:", "hang", "skipped:", "fault", "ok"]
     assert {x.name: x.verdict for x in conform.replay(tmp_path)} == {
         "shfl.up": "DIFFERS",
         "shfl.bfly": "DIFFERS",

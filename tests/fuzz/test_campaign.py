@@ -15,9 +15,9 @@ from hwsim.fuzz import Verdict, fuzz
 from hwsim.fuzz import language as tiles
 from hwsim.fuzz.campaign import Schedule, run
 from hwsim.fuzz.folder import run_into
-from hwsim.fuzz.sandbox import Died, Sandbox, Stage
 from hwsim.fuzz.trees import find
 from hwsim.fuzz.trials import Campaign, Cause
+from hwsim.sandbox import Died, Sandbox, Stage
 from tests.fuzz import toy
 from tests.fuzz.toy import Toy
 from tests.support import cli

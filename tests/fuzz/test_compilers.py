@@ -21,6 +21,7 @@ from hwsim.fuzz.language import Buffer, Cast, Iota, Load, Pointers, Store
 from hwsim.fuzz.trees import find
 from hwsim.fuzz.trials import Campaign
 from hwsim.numerics.formats import F16, F32
+from hwsim.sandbox import FOLDER_PREFIX
 from hwsim.warpgroup import TensorMap
 from tests.fuzz import planted
 from tests.support import REPOSITORY, cli
@@ -135,7 +136,7 @@ def test_ptx_that_ptxas_refuses(plant):
     (trial,) = fuzz("triton", SEED, trials=1, shrink=False)
     assert trial.verdict is Verdict.BAD_PTX
     assert ".nowhere" in trial.cause.words
-    assert "hwsim-fuzz-" not in trial.reproducer.note
+    assert FOLDER_PREFIX not in trial.reproducer.note
 
 
 @pytest.mark.long

@@ -1,4 +1,4 @@
-"""A process in which a compiler may crash or hang. It stays for the next call, since compilers are slow to import."""
+"""A process in which a compiler or a driver may crash or hang. It stays for the next call, as both start slowly."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from hwsim.errors import HwsimError
 
 T = TypeVar("T")
 
-FOLDER_PREFIX = "hwsim-fuzz-"
+FOLDER_PREFIX = "hwsim-sandbox-"
 
 _WAITING = 5
 """A stage's time is the CPU's, so that a busy machine makes no hang. By the clock it may take so many times longer."""
@@ -32,6 +32,12 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "XLA_PYTHON_
 class Stage(NamedTuple):
     name: str
     seconds: float
+    is_by_the_clock: bool = False
+    """For work that a device does, which may take none of the CPU's time."""
+
+    @property
+    def patience(self) -> float:
+        return self.seconds if self.is_by_the_clock else _WAITING * self.seconds
 
 
 _STARTING = Stage("starting", 120)
@@ -62,7 +68,7 @@ class Inside:
 
     def begin(self, stage: Stage) -> None:
         """Whatever ends the process from now on is this stage's doing."""
-        signal.setitimer(signal.ITIMER_PROF, stage.seconds)
+        signal.setitimer(signal.ITIMER_PROF, 0 if stage.is_by_the_clock else stage.seconds)
         self._pipe.send(stage)
 
     @property
@@ -76,9 +82,13 @@ class _Raised(NamedTuple):
 
 
 class Sandbox:
-    """One call runs at a time. The process starts with the first, and again after it has died."""
+    """One call runs at a time. The process starts with the first, and again after it has died.
 
-    def __init__(self) -> None:
+    If it `shares_output`, what it prints goes where the caller's output does, and nothing is kept as `printed`.
+    """
+
+    def __init__(self, *, shares_output: bool = False) -> None:
+        self._shares_output = shares_output
         self._stop: Callable[[], object] | None = None
         self._is_cancelled = False
 
@@ -91,7 +101,7 @@ class Sandbox:
             if self._is_cancelled:
                 raise CancelledError
             self._pipe.send((function, args))
-            while self._pipe.poll(_WAITING * stage.seconds):
+            while self._pipe.poll(stage.patience):
                 answer = self._pipe.recv()
                 if not isinstance(answer, Stage):
                     break
@@ -130,11 +140,12 @@ class Sandbox:
         serving = f"import {__name__} as sandbox; sandbox.serve({theirs.fileno()}, {str(self._log)!r})"
         path = os.pathsep.join(os.path.abspath(each) for each in sys.path)  # noqa: PTH100
         with self._log.open("ab") as log, theirs:
+            output = None if self._shares_output else log
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", serving],
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
                 pass_fds=[theirs.fileno()],
                 env={**_ONE_THREAD, **os.environ, "PYTHONPATH": path, "TMPDIR": str(folder)},
                 start_new_session=True,
@@ -179,4 +190,4 @@ def serve(descriptor: int, log: str) -> None:
                     answer = _Raised(RuntimeError(f"In the sandbox:\n{traceback.format_exc()}"))
             signal.setitimer(signal.ITIMER_PROF, 0)
             pipe.send(answer)
-    shutil.rmtree(Path(log).parent, ignore_errors=True)  # the campaign has been killed
+    shutil.rmtree(Path(log).parent, ignore_errors=True)  # the caller has been killed
