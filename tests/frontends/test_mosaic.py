@@ -301,6 +301,7 @@ def test_under_pytest_a_finding_is_what_fails_a_test(tmp_path):
     assert "FAILED test_it.py::test_racy - hwsim.errors.Hazard: [race]" in done.stdout
 
 
+@pytest.mark.long
 def test_under_hwsim_exec(tmp_path):
     done = python_on_program(tmp_path, "-m", "hwsim", "exec", sys.executable, "test_it.py")
     assert (done.returncode, done.stdout) == (1, "gpu\n")

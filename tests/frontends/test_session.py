@@ -142,6 +142,7 @@ def test_triton_and_the_driver_under_pytest(tmp_path, libraries):
     assert "FAILED test_both.py::test_a_race_between_them" in output
 
 
+@pytest.mark.long
 def test_triton_and_the_driver_under_exec(tmp_path, libraries):
     pytest.importorskip("cuda.bindings")
     (tmp_path / "both.py").write_text(BOTH)
@@ -151,6 +152,7 @@ def test_triton_and_the_driver_under_exec(tmp_path, libraries):
     assert "hwsim on sm_90: 2 launches, 1 error" in ElementTree.parse(tmp_path / "out.xml").find(".//failure").text
 
 
+@pytest.mark.long
 def test_a_child_keeps_its_files_and_fails(tmp_path, libraries):
     program = "import test_it; log = open('log', 'w'); log.write('kept'); test_it.test_caught()"
     environment = child_environment(sms=3)

@@ -399,6 +399,7 @@ def test_recurrent_layers(kind):
     torch.testing.assert_close(gradients("cuda"), gradients("cpu"))
 
 
+@pytest.mark.long
 def test_a_sample_of_torchs_own_cases():
     pytest.importorskip("expecttest")
     from tests.frontends import opinfo

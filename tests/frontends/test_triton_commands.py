@@ -53,6 +53,7 @@ def pytest_with(folder, *options):
     return python(folder, "-m", "pytest", "-q", *plugins, *options, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
 
 
+@pytest.mark.long
 def test_a_suite_under_xdist(tmp_path):
     pytest.importorskip("torch"), pytest.importorskip("triton")
     output = pytest_with(tmp_path, "--hwsim=H100", "--hwsim-sms=3", "-n1").stdout
@@ -67,6 +68,7 @@ def test_a_path_taken_for_the_chip_is_explained(tmp_path):
     assert "Write --hwsim=sm_90" in pytest_with(tmp_path, "--hwsim", "test_it.py").stderr
 
 
+@pytest.mark.long
 def test_exec_fails_on_a_finding_that_the_program_caught(tmp_path):
     pytest.importorskip("torch"), pytest.importorskip("triton")
     done = python(tmp_path, "-m", "hwsim", "exec", "--sms=3", "--json", sys.executable, "test_it.py")
@@ -94,6 +96,7 @@ def test_a_suite_with_a_known_finding(tmp_path):
     assert output.count("matched nothing") == output.count('matched nothing: kernel = "gone"') == 1
 
 
+@pytest.mark.long
 def test_exec_tells_a_python_child_what_is_known(tmp_path):
     pytest.importorskip("torch"), pytest.importorskip("triton")
     (tmp_path / "known.toml").write_text(KNOWN)

@@ -138,6 +138,7 @@ int main(int, char **v) {
 }"""
 
 
+@pytest.mark.long
 def test_a_program_sets_both_limits(ptxas, tmp_path):
     (tmp_path / "k.cu").write_text(LIMITS)
     nvcc = re.sub("ptxas$", "nvcc", str(ptxas))

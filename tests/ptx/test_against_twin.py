@@ -274,7 +274,7 @@ def test_generated_kernels_assemble(ptxas, tmp_path):
         subprocess.run([ptxas, "-O0", "-arch=sm_90a", "k.ptx"], cwd=tmp_path, check=True)
 
 
-@pytest.mark.parametrize("first", range(0, 250, 50))
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.long) for first in range(50, 250, 50))])
 def test_hwsim_agrees_on_seeded_kernels(first):
     """`python -m tests.ptx.oracle 1 SEED --shrink` shows one that fails."""
     problems = {seed: disagreement(from_seed(seed), seed) for seed in range(first, first + 50)}

@@ -115,6 +115,7 @@ def test_it():
 
 
 @pytest.mark.parametrize("options", [[], ["--cov-branch", "-n", "1"]])
+@pytest.mark.long
 def test_pytest_counts_a_kernels_lines_and_shows_a_watched_one(tmp_path, options):
     pytest.importorskip("pytest_cov")
     (tmp_path / "test_scale.py").write_text(PROGRAM)

@@ -122,6 +122,7 @@ def test_in_a_notebook_a_story_has_a_frame_of_its_own(tab, story):
     assert tab.locator("style").count() == 0
 
 
+@pytest.mark.long
 def test_the_page_of_a_thousand_different_kernels_stays_small(tmp_path):
     source, gemm = tmp_path / "long.cu", exercise_of(KERNELS["triton_gemm_bf16"])
     source.write_text(f"{'x' * 100}\n" * 200)

@@ -51,6 +51,7 @@ def build(hwsim_exec, nvcc):
     return build
 
 
+@pytest.mark.long
 def test_the_static_runtime_and_separate_compilation(hwsim_exec, build):
     out, err = hwsim_exec("./as_built")
     assert out == PRINTED

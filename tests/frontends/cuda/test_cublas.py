@@ -87,6 +87,7 @@ def test_every_name_is_exported_even_if_nvidias_library_is_asked_for_by_its_path
 
 
 @pytest.mark.parametrize(("version", "expected"), [(12, "120901"), (13, "130002")])
+@pytest.mark.long
 def test_a_program_that_names_another_cublas_gets_the_stand_in(hwsim_exec, tmp_path, version, expected):
     (tmp_path / "other.c").write_text("int cublasGetVersion_v2() { return 1; } int cublasLtGetVersion() { return 1; }")
     (tmp_path / "main.c").write_text(

@@ -45,6 +45,7 @@ int main() {
 """
 
 
+@pytest.mark.long
 def test_one_bug_is_one_error_whose_entry_can_be_pasted(hwsim_exec, nvcc, tmp_path):
     (source := tmp_path / "known.cu").write_text(KNOWN_BUG)
     hwsim_exec(nvcc, "-arch=compute_90", source, "-o", program := tmp_path / "known")
