@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hwsim.tileir.ir.spans import Span
 
 NUMERIC_TYPE = r"(?:u?int|b?float)\d{1,3}(?:x\d{1,9})?"
-_HANDLE_TYPE = r"\((?:[\w:<>, ]{1,200}\*(?:[ *]|const){0,20}|halide_\w+_t)\)(?:x\d{1,9})?"
+_HANDLE_TYPE = r"\((?:[\w:<>, ]{1,200}\*(?:[ *]|const){0,20}|halide_\w+_t)\)"
 _NAME = r"(?:ConvolutionShuffle\+(?=\()|(?:[\w.$#@]|::)++)"
 _NUMBER = r"(?:\d++(?:\.\d*+)?(?:e[-+]?\d++)?|inf|nan)[fh]?(?![\w.$(\[])"
 
@@ -18,7 +18,7 @@ _TOKEN = re.compile(
     |(?P<newline>\n)
     |(?P<string>"(?:[^"\\\n]|\\.)*+")
     |(?P<prefix>\({NUMERIC_TYPE}\)|{_HANDLE_TYPE})
-    |(?P<reinterpret>reinterpret<(?:{NUMERIC_TYPE}|{_HANDLE_TYPE})>\()
+    |(?P<reinterpret>reinterpret<(?:{NUMERIC_TYPE}|{_HANDLE_TYPE}(?:x\d+)?)>\()
     |(?P<number>{_NUMBER})
     |(?P<caller>(?!(?:if|in|for)\(){_NAME}\()
     |(?P<name>{_NAME})
