@@ -76,9 +76,9 @@ class Verdict:
         if self.counterexample and self.counterexample.first_store:
             lines.append(f"The first store that differs is at {self.counterexample.first_store}.")
         for name, indices in self.extra_reads.items():
-            listed = ", ".join(map(str, indices[:_SHOWN])) + f" and {len(indices) - _SHOWN} more" * (
-                len(indices) > _SHOWN
-            )
+            listed = ", ".join(map(str, indices[:_SHOWN]))
+            if len(indices) > _SHOWN:
+                listed += f" and {len(indices) - _SHOWN} more"
             lines.append(f"Only after reads {name}[{listed}].")
         if self.special_counterexample:
             lines.append(f"With infinities or NaNs they differ: {self.special_counterexample}.")

@@ -190,9 +190,8 @@ class Expressions:
             op = name.removeprefix("vector_reduce_").title().replace("_", "")
             return build.reduction(form, type, op, (yield from self.nodes(form, 1))[0])
         if name in ("select", "if_then_else", "require"):
-            return self._choice(
-                form, (yield from self.nodes(form, 2 if name[0] == "i" and form.parts[2:] == [] else 3))
-            )
+            has_one_value = name == "if_then_else" and len(form.parts) < 3
+            return self._choice(form, (yield from self.nodes(form, 2 if has_one_value else 3)))
         if name in _HINTS and form.parts:
             return (yield from self.node(form.parts[0]))
         if name in _FLOAT_CONSTANTS and isinstance(type.format, FloatFormat):

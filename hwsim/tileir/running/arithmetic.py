@@ -22,6 +22,10 @@ Step = tuple[str, FloatFormat]
 """A "sum", a "product" or a "constant", and its format."""
 
 
+class Overflow(Fault):
+    """Of an int32 or an int64."""
+
+
 class Arithmetic:
     """Runs operators. If it `tracks` rounding, it gives results a drift, and notes which steps were not exact."""
 
@@ -105,10 +109,19 @@ class Arithmetic:
             return Lanes.of(result)
         if a.format is F64:  # there is no wider type to compare with
             error = numbers(operation(a, other, "rp")) - numbers(operation(a, other, "rm"))
+        elif op == "Mul":  # float64 holds the product exactly
+            error = np.abs(numbers(result) - numbers(a) * numbers(b))
         else:
-            error = np.abs(numbers(result) - _WRAPPING[op](numbers(a), numbers(b)))
+            error = _sum_error(numbers(result), numbers(a), numbers(other))
         inherited = drift.of_product(a, b) if op == "Mul" else drift.of_sum(a, b)
         return Lanes.of(result, drift.total(inherited, self.noted(step, error)))
+
+
+def _sum_error(result: Array, a: Array, b: Array) -> Array:
+    """Even float64 drops an addend that is far smaller than the other, so the larger is taken off first."""
+    is_first_larger = np.abs(a) >= np.abs(b)
+    larger, smaller = np.where(is_first_larger, a, b), np.where(is_first_larger, b, a)
+    return np.asarray(np.abs((result - larger) - smaller))
 
 
 def _columns(start: int, count: int, array: Array) -> Array:
@@ -163,4 +176,6 @@ def _wrapping(op: str, a: BitArray, b: BitArray, format: IntFormat) -> Array:
 def _refuse_overflow(op: str, a: BitArray, b: BitArray, overflows: Array) -> None:
     if np.count_nonzero(overflows):
         x, y = (each.flat[overflows.argmax()] for each in np.broadcast_arrays(a.to_numpy(), b.to_numpy()))
-        raise Fault("bad-operand", f"{op} of {x} and {y} overflows Int{a.format.bits}, which is undefined. Widen it.")
+        raise Overflow(
+            "bad-operand", f"{op} of {x} and {y} overflows Int{a.format.bits}, which is undefined. Widen it."
+        )

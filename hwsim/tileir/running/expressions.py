@@ -60,6 +60,8 @@ class Expressions:
         self._buffers, self._variables, self._memory, self._arithmetic = buffers, variables, memory, arithmetic
         self._settings = settings
         self.notes: dict[str, None] = {}
+        self.hazards: dict[str, str] = {}
+        """By its kind of `Fault`, the first thing that compiled code might not survive, though this run goes on."""
         self.is_steered = False
         """Rounding may have chosen a branch or a store's address, so no drift is a bound."""
         self.constants: dict[Node, Any] = {}
@@ -218,24 +220,21 @@ class Expressions:
         self.is_steered |= _has_drift(vector(index))
         self._memory.store(node, frame, pointer, self._indices(node, vector(index)), vector(value), mask)
         if isinstance(value, Tile) and node.buffer.op == "Allocate" and node.buffer.detail.is_tile:
-            is_one_tile = (pointer.buffer.codes.size if pointer.sizes is None else pointer.sizes.max()) == index.shape[
-                1
-            ]
+            size = pointer.buffer.codes.size if pointer.sizes is None else pointer.sizes.max()
+            is_one_tile = size == index.shape[1]
             pointer.buffer.tile_shape = value.shape if is_one_tile else None
 
     def _indices(self, access: Node, index: Lanes) -> Array:
         indices = np.minimum(numbers(index), 2**62).astype(np.int64) if index.format.bits == 64 else numbers(index)
         if access.detail is not None and ((indices[:, 0] - access.detail[1]) % access.detail[0]).any():
-            self.notes[
-                f"the index at line {access.form.line} is not aligned as claimed, so compiled code may crash"
-            ] = None
+            words = "is not aligned as claimed, so compiled code may crash"
+            self.notes[f"the index at line {access.form.line} {words}"] = None
+            self.hazards.setdefault("misaligned", access.form.placed(f"this index {words}."))
         return indices
 
     def _intrinsic(self, node: Node, frame: Frame, operands: list[Any]) -> Lanes | Tile:
-        name, context = (
-            node.detail,
-            Context(node, frame, self._memory, self._arithmetic, self.notes, self._settings.arch),
-        )
+        name = node.detail
+        context = Context(node, frame, self._memory, self._arithmetic, self.notes, self._settings.arch)
         arguments = [
             self._steering(vector(operand)) if parameter_kind(name, position) == "#" else operand
             for position, operand in enumerate(operands)

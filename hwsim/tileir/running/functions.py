@@ -60,25 +60,9 @@ _ON_CODES: dict[str, Callable[..., Any]] = {
     "count_leading_zeros": lambda codes: np.bitwise_count(~_smeared(codes)),
 }
 _IN_DOUBLES: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(np, name)
-        for name in [
-            "sin",
-            "cos",
-            "tan",
-            "asin",
-            "acos",
-            "atan",
-            "atan2",
-            "sinh",
-            "cosh",
-            "tanh",
-            "asinh",
-            "acosh",
-            "atanh",
-        ]
-    },
-    **{name: getattr(np, name) for name in ["exp", "log", "pow", "sqrt", "floor", "ceil", "trunc", "abs"]},
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")},
+    **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
+    **{name: getattr(np, name) for name in ("exp", "log", "pow", "sqrt", "floor", "ceil", "trunc", "abs")},
     "round": np.rint,
     "absd": lambda a, b: np.abs(a - b),
     "fast_inverse": np.reciprocal,

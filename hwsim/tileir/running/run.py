@@ -39,13 +39,14 @@ class Run:
         self.memory = Memory(junk=settings.junk, trace=self.trace if settings.traces else None)
         self.expressions = Expressions(program.plans, buffers, variables, self.memory, self.arithmetic, settings)
         self.notes = self.expressions.notes
+        self.hazards = self.expressions.hazards
         self.values: list[Lanes] = []
         self.executed: set[Node] = set()
         """The statements that ran."""
         self.steps = 0
         """Statements, counting each once for its whole batch."""
         self._iterations = 0
-        self._faulting_loops: set[Node] = set()
+        self._loops_in_order: set[Node] = set()
 
     def finish(self) -> Run:
         frame = Frame()
@@ -134,7 +135,7 @@ class Run:
         loop: Loop = node.detail
         if _is_in_lockstep(loop):
             return remaining
-        if node in self.program.dependent_loops or node in self._faulting_loops or loop.ops & {"Wait", "Fork"}:
+        if node in self.program.dependent_loops or node in self._loops_in_order or loop.ops & {"Wait", "Fork"}:
             return 1
         threads = 256 if "Barrier" in loop.ops else 1  # which must all fit into the batch
         room = _BATCH_LANES // (frame.count * loop.widest * threads)
@@ -154,7 +155,7 @@ class Run:
         except Fault:  # in order, the program may meet another fault first, or none
             if _is_in_lockstep(node.detail):
                 raise
-            self._faulting_loops.add(node)
+            self._loops_in_order.add(node)
         else:
             return True
         self.arithmetic.rounded, self.memory.uninitialised_loads = rounded, loads
@@ -180,12 +181,14 @@ class Run:
             raise node.form.unsupported(
                 "these threads depend on each other with no barrier between, which is not modelled."
             )
-        self.program.dependent_loops.add(node)
-        if dependence.buffer is not None and loop.kind.startswith(("parallel", "gpu")) and "Atomic" not in loop.ops:
-            self.notes[
-                f"iterations of the parallel loop at line {node.form.line} depend on each other through "
-                f"{dependence.buffer.name}, which may be a race. They ran in order"
-            ] = None
+        if dependence.buffer is None or not loop.kind.startswith(("parallel", "gpu")) or "Atomic" in loop.ops:
+            self.program.dependent_loops.add(node)
+            return
+        self._loops_in_order.add(node)  # each run must find its own races
+        words = f"the iterations of this parallel loop depend on each other through {dependence.buffer.name}"
+        self.notes[f"line {node.form.line}: {words}, which may be a race. They ran in order"] = None
+        if loop.kind == "parallel":  # on a GPU, each thread may have its own copy of what is allocated outside
+            self.hazards.setdefault("bad-state", node.form.placed(f"{words}, which is a race."))
 
 
 def _frame_in(loop: Node, frame: Frame, picks: Array | None) -> Frame:
