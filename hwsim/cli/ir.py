@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ from hwsim import tileir
 from hwsim.cli.arrays import checked_destination, is_array_file, read_array, refuse_overwriting, write_arrays
 from hwsim.cli.inputs import integer, text_or_file, values
 from hwsim.cli.output import Arch, Json, group, report
-from hwsim.errors import Fault, InvalidInput
+from hwsim.errors import Fault, InvalidInput, unknown_name
 from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import FloatFormat
 
@@ -54,10 +55,14 @@ def evaluate(
     """
     refuse_overwriting(out, [source, *_pairs(buffers).values()])
     program = tileir.parse(text_or_file(source), _pairs(dtypes))
+    _refuse_unknown_names(program, _pairs(variables), _pairs(dtypes))
     given, outputs = _arrays(program, buffers), program.pipeline.outputs if program.pipeline else ()
     if missing := set(program.buffers) - {*given, *outputs}:
         name = min(missing)
         raise InvalidInput(f"The terms use the buffer {name}. Pass it with --buffer {shlex.quote(name)}=...")
+    if missing := set(program.variables) - _pairs(variables).keys():
+        name = min(missing)
+        raise InvalidInput(f"The terms use the variable {name}. Pass it with --var {shlex.quote(name)}=...")
     try:
         result = tileir.evaluate(program, given, _numbers(program, variables), arch=arch)
     except Fault as fault:
@@ -95,6 +100,19 @@ def check(
     for name in ("counterexample", "layout_counterexample"):
         data[name] = (found := getattr(verdict, name)) and vars(found)
     report(as_json, data | {"summary": str(verdict)}, str(verdict), found=not verdict)
+
+
+def _refuse_unknown_names(program: tileir.Program, variables: Iterable[str], typed: Iterable[str]) -> None:
+    """A mistyped a.min.0 would otherwise give a wrong result."""
+    arguments = program.pipeline.arguments if program.pipeline else ()
+    ranks = program.pipeline.ranks if program.pipeline else {}
+    for name in variables:
+        is_of_a_buffer = name.rsplit(".", 2)[0] in ranks and name not in ranks
+        if not (name in program.variables or name in arguments or is_of_a_buffer):
+            raise unknown_name("variable", name, [*program.variables, *(f"{buffer}.min.0" for buffer in ranks)])
+    for name in typed:
+        if name not in program.buffers and name not in arguments:
+            raise unknown_name("buffer", name, program.buffers)
 
 
 def _arrays(program: tileir.Program, buffers: list[str] | None) -> dict[str, Array]:

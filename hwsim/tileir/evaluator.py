@@ -14,7 +14,7 @@ from hwsim.numerics.formats import TypeLike
 from hwsim.tileir.arguments import gpu_of, read_values, read_variables, types_of
 from hwsim.tileir.ir.program import Program
 from hwsim.tileir.layouts import Layout, layout_of, read_fields, variables_of
-from hwsim.tileir.parsing import Source, named, read_types, typed, untyped
+from hwsim.tileir.parsing import Source, named, read_types, require_types, typed, untyped
 from hwsim.tileir.running.buffers import Buffer
 from hwsim.tileir.running.expressions import Settings
 from hwsim.tileir.running.run import Run
@@ -53,7 +53,9 @@ def evaluate(
         types: Element types, for buffers whose own neither the text nor an array states.
     """
     text, given, variables = untyped(source), named("buffers", buffers), named("variables", variables)
-    program = typed(text, {**types_of(given), **read_types(types)})
+    stated = read_types(types)
+    program = typed(text, {**types_of(given), **stated})
+    require_types(program, stated)
     outputs = program.pipeline.outputs if program.pipeline else ()
     if missing := [name for name in program.buffers if name not in given and name not in outputs]:
         raise InvalidInput(f"The terms use the buffers {missing}. Pass them in buffers=.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -101,10 +102,13 @@ def read_fields(pipelines: Sequence[Pipeline], given: Mapping[str, Any]) -> dict
     """Those of the caller's variables that are named like a.stride.1."""
     fields = {}
     for name, value in given.items():
-        field = Field.named(name)
-        if field is not None and any(field.buffer in each.ranks for each in pipelines):
-            number = np.asarray(value).item() if np.size(value) == 1 else value
-            fields[field] = check_int(name, number, 0 if field.kind == "extent" else S32.min, S32.max)
+        parts = re.fullmatch(r"(.+)\.[a-z]+\.[0-9]+", str(name))
+        if parts is None or not any(parts[1] in each.ranks for each in pipelines):
+            continue
+        if (field := Field.named(name)) is None:
+            raise InvalidInput(f"A buffer has no {name}. Use its min, extent or stride, such as {parts[1]}.min.0.")
+        number = np.asarray(value).item() if np.size(value) == 1 else value
+        fields[field] = check_int(name, number, 0 if field.kind == "extent" else S32.min, S32.max)
     return fields
 
 
@@ -132,6 +136,8 @@ def layout_of(name: str, shape: tuple[int, ...] | None, rank: int, fields: Mappi
         raise InvalidInput(f"The extents given for {name} are not those of its array, {shape[::-1]}. Leave them out.")
     else:
         layout = Layout.of(shape[::-1] if rank or shape != (1,) else (), mins, strides)
+    if (last := max([*mins, *strides], default=-1)) >= len(layout.dimensions):
+        raise InvalidInput(f"{name} has no dimension {last}. They count from 0, and it has {len(layout.dimensions)}.")
     if max(layout.size, math.prod(each.extent for each in layout.dimensions)) > MAX_ELEMENTS:
         raise InvalidInput(f"{name} would span over {MAX_ELEMENTS} elements. Use smaller extents and strides.")
     return layout

@@ -19,8 +19,10 @@ from hwsim.tileir.printed.reader import build_program
 from hwsim.tileir.sexpr.egglog import read_program
 
 Source = str | bytes | os.PathLike[str] | Sequence[str] | Program
+Untyped = Program | syntax.Module
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# A terminal's colours, and the heading that HL_DEBUG_CODEGEN puts above a pass's output.
+_DECORATION = re.compile(r"\x1b\[[0-9;]*m|\A *Lowering (?:after|before) .*")
 # A comment, or a first "(" and then somewhere a constructor. Halide would print an operator after such a name.
 _S_EXPRESSIONS = re.compile(
     r"\s*+(?:;|\Z|(?=\().*?\(\s*+[A-Z]\w*+(?:\s*+\Z|\s++(?![-+*/%<>=!&|]+\s))|\(\s*+[A-Z]\w*+\))", re.S
@@ -36,18 +38,26 @@ def parse(source: Source, types: Mapping[str, TypeLike] | None = None) -> Progra
     Args:
         types: Element types, for the buffers whose own a printed pipeline does not state.
     """
-    return typed(untyped(source), read_types(types))
+    stated = read_types(types)
+    program = typed(untyped(source), stated)
+    require_types(program, stated)
+    return program
 
 
-def untyped(source: Source) -> Program | syntax.Module:
+def untyped(source: Source) -> Untyped:
     """As far as a source can be read without knowing its buffers' types."""
     if isinstance(source, Program):
         return source
     text = _text_of(source)
-    return read_program(text) if _S_EXPRESSIONS.match(text) else syntax.read(_COLOUR.sub("", text))
+    return read_program(text) if _S_EXPRESSIONS.match(text) else syntax.read(_DECORATION.sub("", text))
 
 
-def typed(source: Program | syntax.Module, types: Mapping[str, Format]) -> Program:
+def module_of(source: Untyped) -> syntax.Module | None:
+    """None for s-expressions."""
+    return source.syntax if isinstance(source, Program) else source
+
+
+def typed(source: Untyped, types: Mapping[str, Format]) -> Program:
     if not isinstance(source, Program):
         return build_program(source, types)
     agrees = all(types.get(name, format) is format for name, format in source.buffers.items())
@@ -61,6 +71,13 @@ def read_types(types: Mapping[str, TypeLike] | None) -> dict[str, Format]:
         if format not in ELEMENT_TYPES.values():
             raise InvalidInput(f"{name} cannot hold {format} in Halide. Use {either(ELEMENT_TYPES.values())}.")
     return formats
+
+
+def require_types(program: Program, stated: Mapping[str, Format]) -> None:
+    """The caller's types must not contradict the text."""
+    for name, format in stated.items():
+        if (held := program.buffers.get(name, format)) is not format:
+            raise InvalidInput(f"The text says that {name} holds {held}, not {format}. Leave that type out.")
 
 
 def named(what: str, mapping: object) -> dict[str, Any]:
