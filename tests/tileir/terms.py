@@ -29,3 +29,18 @@ def call(name, type, *arguments):
 
 def address(name):
     return var(name, "Handle 1")
+
+
+def pipeline(body, inputs="a", rank=1):
+    """As Halide prints one with no assertions."""
+    lines = [f"external func f ({', '.join(inputs)}, out) {{"]
+    for name in (*inputs, "out"):
+        descriptor = f"(struct halide_buffer_t *){name}.buffer"
+        lines.append(f"let {name} = (void *)_halide_buffer_get_host({descriptor})")
+        for kind, number in [("extent", 0), *((kind, d) for d in range(1, rank) for kind in ("extent", "stride"))]:
+            lines.append(f"let {name}.{kind}.{number} = _halide_buffer_get_{kind}({descriptor}, {number})")
+    return "\n".join([*lines, body, "}\n"])
+
+
+def loop(statements, heading="for (x, 0, out.extent.0)"):
+    return f"{heading} {{\n{statements}\n}}"

@@ -105,6 +105,12 @@ def test_a_type_that_only_the_lowering_gives_is_named():
     unsigned = re.sub(*FAULTS["A is unsigned"], on_amx)
     assert "only after says that a holds u8, so a wrong sign" in str(check(plain, unsigned, trials=1))
 
+    def unnumbered(texts):
+        return [re.sub(r"\$\d+|(?<=\bt)\d+", "", text) for text in texts]
+
+    # No more can be said, since Halide prints just these two texts for a right lowering of u8 times s8.
+    assert unnumbered(lowerings(BARE_AMX, U8, S8)) == unnumbered([plain, unsigned])
+
 
 def test_the_amx_lowering_assumes_that_b_is_packed():
     sides = int8_lowerings(AMX)

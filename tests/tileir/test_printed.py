@@ -13,7 +13,7 @@ import hwsim
 from hwsim import Fault, InvalidInput, Unsupported
 from hwsim.tileir import IllTyped, ParseError, check, evaluate, parse
 from tests.support import assert_same_bits, cli, random_matrix
-from tests.tileir.terms import bop, load
+from tests.tileir.terms import bop, load, loop, pipeline
 
 EXPRESSIONS = [
     ("(-7/2) + (-7 % 2)*10", [6]),
@@ -58,21 +58,6 @@ def test_a_constant_that_printing_rounded_is_recovered(fraction):
     result = evaluate(f"{value:.6f}f")
     assert result.value == value
     assert any(f"{fraction} (line 1)" in note for note in result.notes) != fraction.endswith("0")
-
-
-def pipeline(body, inputs="a", rank=1):
-    """With no assertions."""
-    lines = [f"external func f ({', '.join(inputs)}, out) {{"]
-    for name in (*inputs, "out"):
-        descriptor = f"(struct halide_buffer_t *){name}.buffer"
-        lines.append(f"let {name} = (void *)_halide_buffer_get_host({descriptor})")
-        for kind, number in [("extent", 0), *((kind, d) for d in range(1, rank) for kind in ("extent", "stride"))]:
-            lines.append(f"let {name}.{kind}.{number} = _halide_buffer_get_{kind}({descriptor}, {number})")
-    return "\n".join([*lines, body, "}\n"])
-
-
-def loop(statements, heading="for (x, 0, out.extent.0)"):
-    return f"{heading} {{\n{statements}\n}}"
 
 
 DOUBLE = pipeline(loop("out[x] = a[x]*2"))
@@ -233,7 +218,7 @@ def test_a_check_that_rounding_leaves_open_does_not_pass():
 
 
 def test_a_store_that_no_trial_reaches_is_named():
-    guarded = DOUBLE.replace("out[x] = a[x]*2", "out[x] = a[x]*2\nif (a[x] == 123456789) {\nout[x] = 0\n}")
+    guarded = DOUBLE.replace("out[x] = a[x]*2", "out[x] = a[x]*2\nif ((a[x]*3) + 1 == 123456789) {\nout[x] = 0\n}")
     assert "no trial ran the stores of after at line 9" in str(check(DOUBLE, guarded, trials=2))
 
 
@@ -279,7 +264,10 @@ def test_types_that_the_text_leaves_open():
     with pytest.raises(InvalidInput, match="does not say what a holds"):
         evaluate(text, {"a": [-1], "out": [0]})
     absolute = text.replace("int32(a[x])", "max(int32(a[x]), 0)")
-    assert "hwsim took a as u8" in str(check(text, absolute, trials=2))
+    assert "hwsim took a as u8" in str(check(text, text, trials=2))
+    with pytest.raises(Unsupported, match="agree with a as u8, but differ with a as s16"):
+        check(text, absolute, trials=2)
+    assert check(text, absolute, trials=2, types={"a": "u8"})
     assert not check(text, absolute, types={"a": "s8"})
 
 
@@ -323,6 +311,7 @@ def test_errors_give_the_place_and_cause(text, error, message):
         lambda text: text.replace("\n", " \t\n\n\xa0 ").encode(),
         lambda text: text.replace("let", "\x1b[35;1mlet\x1b[0m").rstrip().encode(),
         lambda text: f"// before the pass\n{text}".encode(),
+        lambda text: f"Lowering after vectorizing:\n{text}".encode(),
     ],
 )
 def test_a_file_however_it_was_saved(saved):
@@ -342,6 +331,14 @@ def test_the_commands(tmp_path, monkeypatch):
     assert "The first store that differs is at line 7 of after, x = 1" in cli(
         "ir", "check", "f.stmt", "g.stmt", status=1
     )
+    for option, mistake, message in [
+        ("--var", "a.mim.0=1", "A buffer has no a.mim.0"),
+        ("--var", "aa.min.0=1", "Unknown variable 'aa.min.0'"),
+        ("--var", "a.min.1=1", "a has no dimension 1"),
+        ("--dtype", "aa=u8", "Unknown buffer 'aa'"),
+    ]:
+        assert message in cli("ir", "evaluate", "f.stmt", "--buffer", "a=a.npy", *given, option, mistake, status=2)
+    assert "--var gain=" in cli("ir", "evaluate", "f.stmt", "--buffer", "a=a.npy", *given[2:], status=2)
     assert '"line": 7' in cli("ir", "check", "f.stmt", "g.stmt", "--dtype", "a=s16", "--json", status=1)
 
 

@@ -6,19 +6,22 @@ import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from hwsim.errors import AssumedWarning, check_int, unknown_name
+from hwsim.errors import AssumedWarning, Fault, InvalidInput, Unsupported, check_int, unknown_name
 from hwsim.isa.chips import DEFAULT_ARCH
 from hwsim.numerics.formats import TypeLike
 from hwsim.tileir.arguments import gpu_of, types_of
 from hwsim.tileir.checking.comparison import Comparison
 from hwsim.tileir.checking.inputs import Generator
-from hwsim.tileir.checking.matching import agreed_types, merged, with_arguments_of
+from hwsim.tileir.checking.matching import merged, with_arguments_of
 from hwsim.tileir.checking.pipelines import PipelineSearch
+from hwsim.tileir.checking.readings import HOW_TO_STATE, Reading, readings
 from hwsim.tileir.checking.searching import Search
 from hwsim.tileir.checking.setups import PipelineGenerator
 from hwsim.tileir.checking.verdict import Verdict
 from hwsim.tileir.ir.spans import IllTyped
-from hwsim.tileir.parsing import Source, named, read_types, typed, untyped
+from hwsim.tileir.parsing import Source, named, read_types, require_types, typed, untyped
+
+_TRIALS_PER_READING = 6
 
 
 def check(
@@ -54,26 +57,46 @@ def check(
         second = with_arguments_of(first, untyped(after))
     except IllTyped as error:
         return Verdict(error=error)
-    formats, notes = agreed_types(first, second, {**types_of(buffers), **stated})
-    original = typed(first, formats)
-    try:
-        rewritten = typed(second, formats)
-        both = merged(original, rewritten)
-    except IllTyped as error:
-        return Verdict(error=error, notes=tuple(notes))
-
     scratch = [scratch] if isinstance(scratch, str) else list(scratch)
-    for name in (*scratch, *stated):
-        if name not in both.buffers:
-            raise unknown_name("buffer", name, both.buffers)
-    comparison = Comparison(original, rewritten, [name for name in both.buffers if name not in scratch], arch)
-    if both.pipeline is None:
-        search = Search(comparison, Generator(both, buffers, variables, seed))
-    else:
-        search = PipelineSearch(
-            comparison, PipelineGenerator((original, rewritten), both, buffers, variables, seed, arch)
-        )
-    with warnings.catch_warnings(action="ignore", category=AssumedWarning):  # they concern NaN bits, which do not count
-        verdict = search.run(trials)
-    verdict.notes += (*notes, *(f"neither side uses the pinned {name!r}" for name in search.generator.unused_pins))
+
+    def verdict_for(reading: Reading, trials: int | None) -> Verdict:
+        original = typed(first, reading.types)
+        try:
+            rewritten = typed(second, reading.types)
+            both = merged(original, rewritten)
+        except IllTyped as error:
+            return Verdict(error=error, notes=tuple(reading.notes))
+        for name in (*scratch, *stated):
+            if name not in both.buffers:
+                raise unknown_name("buffer", name, both.buffers)
+        require_types(both, stated)
+
+        comparison = Comparison(original, rewritten, [name for name in both.buffers if name not in scratch], arch)
+        if both.pipeline is None:
+            search = Search(comparison, Generator(both, buffers, variables, seed))
+        else:
+            generator = PipelineGenerator((original, rewritten), both, buffers, variables, seed, arch)
+            search = PipelineSearch(comparison, generator)
+        with warnings.catch_warnings(action="ignore", category=AssumedWarning):  # they concern the bits of NaNs
+            verdict = search.run(trials)
+        verdict.notes += tuple(reading.notes)
+        verdict.notes += tuple(f"neither side uses the pinned {name!r}" for name in search.generator.unused_pins)
+        return verdict
+
+    likeliest, *others = readings(first, second, {**types_of(buffers), **stated})
+    verdict = verdict_for(likeliest, trials)
+    for other in others:
+        try:  # a pass needs only its values tried again, but a difference may have needed any of the trials
+            second_opinion = verdict_for(other, min(verdict.trials, _TRIALS_PER_READING) if verdict else trials)
+        except (Fault, InvalidInput, Unsupported):  # before cannot run on such types
+            continue
+        # An error speaks against the other types: Halide gives a table for a u8 just 256 entries.
+        if second_opinion.error is None and second_opinion.equivalent != verdict.equivalent:
+            agreeing, differing = (likeliest, other) if verdict else (other, likeliest)
+            raise Unsupported(
+                f"The text leaves types open. The two sides agree with {agreeing}, but differ with {differing}, so "
+                f"hwsim cannot tell. State the types with {HOW_TO_STATE}."
+            )
+    if likeliest.guesses:
+        verdict.notes += (f"the text leaves types open, and hwsim took {likeliest}. State them with {HOW_TO_STATE}",)
     return verdict

@@ -16,6 +16,7 @@ from hwsim.tileir.checking.verdict import Counterexample
 from hwsim.tileir.ir.program import Program
 from hwsim.tileir.ir.spans import IllTyped
 from hwsim.tileir.layouts import variables_of
+from hwsim.tileir.running.arithmetic import Overflow
 from hwsim.tileir.running.buffers import Buffer
 from hwsim.tileir.running.drift import sizes
 from hwsim.tileir.running.expressions import Settings
@@ -50,6 +51,13 @@ class Outcome:
     @property
     def exact(self) -> bool:
         return _compare_exactly(self.before, self.after)
+
+    @property
+    def has_overflowed(self) -> bool:
+        """An int32 or int64 of `after` has; or a float of either side, unless the results are `exact` all the same."""
+        if isinstance(self.error, Overflow):
+            return True
+        return not self.exact and any(run and run.arithmetic.has_overflowed for run in (self.before, self.after))
 
     @property
     def work(self) -> int:
@@ -107,6 +115,7 @@ class Comparison:
         error = None
         try:
             after.finish()
+            self._refuse_new_hazards(before, after)
         except (Fault, IllTyped) as caught:
             error = caught
         sizes = {
@@ -126,6 +135,13 @@ class Comparison:
         except Fault:
             return None
         return outcome if outcome.difference else None
+
+    def _refuse_new_hazards(self, before: Run, after: Run) -> None:
+        """A pipeline's claims of alignment may rest on constraints, which only assertions would show."""
+        for kind, words in after.hazards.items():
+            may_be_constrained = kind == "misaligned" and not self.after.is_guarded
+            if kind not in before.hazards and not may_be_constrained:
+                raise Fault(kind, words)
 
     def _first_difference(self, inputs: Inputs, before: Run, after: Run) -> tuple[Difference | None, bool]:
         """And whether the trial says nothing, since rounding could explain almost any difference."""

@@ -2,39 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hwsim.errors import Fault, InvalidInput, check_int, unknown_name
 from hwsim.numerics.arrays import Array, BitArray
-from hwsim.numerics.formats import FORMATS, FloatFormat, Format, IntFormat
+from hwsim.numerics.formats import FORMATS, FloatFormat, Format
 from hwsim.tileir.arguments import read_values, read_variables
+from hwsim.tileir.checking.values import LEVELS, WIDE_LEVELS, Level, draw_values
 from hwsim.tileir.ir.program import Program
 from hwsim.tileir.layouts import Layout
 from hwsim.tileir.limits import MAX_ELEMENTS
 from hwsim.tileir.running.buffers import Buffer
 from hwsim.tileir.running.lanes import cast
-
-
-class Level(NamedTuple):
-    """Whole numbers up to `most` (None: as many bits as the type holds), of which a `share` is not zero.
-
-    Floats are then multiplied by a power of two: `scale` is its exponent, as a part of the type's largest.
-    """
-
-    most: int | None
-    share: float = 1.0
-    scale: float = 0.0
-
-
-LEVELS = (Level(2000), Level(30), Level(4), Level(1, 0.6), Level(1, 0.1))
-"""Later ones keep longer sums exact."""
-WIDE_LEVELS = (Level(30, scale=-0.03), Level(4, scale=-0.3), Level(4, scale=0.3), Level(30, scale=0.7), Level(None))
-"""Fractions, large values and full significands, which show a detour through a narrower type."""
 
 
 @dataclass(frozen=True)
@@ -134,31 +117,11 @@ class Generator:
 
     def draw_variable(self, format: Format, lanes: int, level: Level, plain: bool) -> BitArray:
         """Mostly small and not negative, as offsets and strides are; sometimes negative or larger."""
-        if level in WIDE_LEVELS and (isinstance(format, FloatFormat) or not self.program.buffers):
+        is_wide = level in WIDE_LEVELS or level.edges is not None
+        if is_wide and (isinstance(format, FloatFormat) or not self.program.buffers):
             return draw_values(self.rng, level, format, lanes)
         low, high = ((0, 3), (0, 9), (0, 40), (0, 300), (-9, 9), (-130, 130))[self.rng.integers(6)]
         whole = self.rng.integers(low, high, lanes) * (not plain)
         if format.bits == 1:
             whole &= 1
         return cast(BitArray(whole.view(np.uint64), FORMATS["s64"]), format)
-
-
-def draw_values(rng: np.random.Generator, level: Level, format: Format, size: int) -> BitArray:
-    value, chance = rng.random((size, 2)).T
-    most = level.most or (2 << format.fraction_bits if isinstance(format, FloatFormat) else 1 << min(format.bits, 62))
-    low, high = -most, most
-    if isinstance(format, IntFormat):  # the first level has to reach a narrow type's overflow
-        most = 1 << min(format.bits, 16 if format.signed else 32) if level == LEVELS[0] else most
-        low, high = max(format.min, -most), min(format.max, most)
-    whole = np.floor(low + value * (high - low + 1)) * (chance < level.share) + 0.0
-    if not isinstance(format, FloatFormat):
-        return cast(BitArray(whole.astype(np.int64).view(np.uint64), FORMATS["s64"]), format)
-    exponent = math.floor(level.scale * (2 ** (format.exponent_bits - 1) - 1))
-    return cast(BitArray(np.ldexp(whole, exponent).view(np.uint64), FORMATS["f64"]), format)
-
-
-def special_codes(format: Format) -> tuple[int, ...]:
-    """Infinity, NaN and minus infinity; none for integers."""
-    if not isinstance(format, FloatFormat):
-        return ()
-    return format.overflow_code, format.nan_code, format.overflow_code | format.sign_bit

@@ -1,68 +1,36 @@
-"""Reading two sources so that they speak of the same buffers, with the same types."""
+"""Reading two sources so that they speak of the same buffers and variables."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 
-from hwsim.numerics.formats import Format
 from hwsim.tileir.ir.program import Program
 from hwsim.tileir.ir.spans import Span
-from hwsim.tileir.parsing import typed
-from hwsim.tileir.printed import syntax
-from hwsim.tileir.printed.inference import Inferred, Unknown, infer
+from hwsim.tileir.parsing import Untyped, module_of
+from hwsim.tileir.printed.renaming import renamed
 
-Untyped = Program | syntax.Module
-_HOW_TO_STATE = "types= or --dtype"
+_NUMBERING = re.compile(r"\$\d+")
 
 
 def with_arguments_of(before: Untyped, after: Untyped) -> Untyped:
-    """Arguments with other names match by position, since a process's second `out` is printed as `out$1`."""
-    ours, theirs = _module(before), _module(after)
-    if ours is None or theirs is None or len(ours.main.parameters) != len(theirs.main.parameters):
+    """`after`, with the names that `before` has for its arguments."""
+    ours, theirs = module_of(before), module_of(after)
+    if ours is None or theirs is None:
         return after
-    old = [name for name in theirs.main.parameters if name not in ours.main.parameters]
-    new = [name for name in ours.main.parameters if name not in theirs.main.parameters]
-    text = theirs.main.body.source
-    if not old or any(re.search(_uses_of([name]), text) for name in new):
-        return after
-    names = dict(zip(old, new, strict=False))
-    return syntax.read(re.sub(_uses_of(old), lambda use: names.get(use[0], use[0]), text))
+    names = _matched(ours.main.parameters, theirs.main.parameters)
+    return renamed(theirs, names) if names else after
 
 
-def agreed_types(before: Untyped, after: Untyped, given: Mapping[str, Format]) -> tuple[dict[str, Format], list[str]]:
-    """A type for every buffer, and notes on those that neither side settles.
-
-    What is certain on either side comes first, and then the plainest reading of `before`. So if a lowering has made a
-    tile unsigned, that does not pass as news about the buffer.
-    """
-    sides = [_inferred(side, given) for side in (before, after)]
-    types, guessed, notes = {**given, **sides[1].stated, **sides[0].stated}, [], []
-    for name in dict.fromkeys([*sides[0].buffers, *sides[1].buffers]):
-        unknowns = [side.buffers[name] for side in sides if name in side.buffers]
-        possible = [each for each in unknowns[0].root.candidates if each in unknowns[-1].root.candidates]
-        if name in types or not possible:
-            continue
-        readings = [each.likely for each in unknowns if each.likely and each.likely in possible]
-        types[name] = [*readings, *possible][0]
-        if len(set(readings)) > 1:
-            notes.append(
-                f"after reads {name} as {readings[1]}. The text of before would be the same for that, but was read "
-                f"as {readings[0]}. If {name} does hold {readings[1]}, say so with {_HOW_TO_STATE}"
-            )
-        elif len(possible) > 1 and readings and not unknowns[0].likely:
-            notes.append(
-                f"only after says that {name} holds {types[name]}, so a wrong sign or type there was not looked for. "
-                f"State it with {_HOW_TO_STATE}"
-            )
-        elif len(possible) > 1:
-            guessed.append(f"{name} as {types[name]}")
-    if guessed:
-        notes.append(
-            f"the text leaves types open, and hwsim took {', '.join(guessed)}. State them with {_HOW_TO_STATE}"
-        )
-    return types, notes
+def _matched(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
+    """Our name for each of theirs that we lack. A process's second `out` is printed as `out$1`. Others go by order."""
+    old = [name for name in theirs if name not in ours]
+    new = [name for name in ours if name not in theirs]
+    if len(old) == len(new):
+        return dict(zip(old, new, strict=True))
+    by_stem = {_NUMBERING.sub("", name): name for name in new}
+    return {name: by_stem.pop(stem) for name in old if (stem := _NUMBERING.sub("", name)) in by_stem}
 
 
 def merged(before: Program, after: Program) -> Program:
@@ -81,19 +49,3 @@ def merged(before: Program, after: Program) -> Program:
     return replace(
         before, buffers={**before.buffers, **after.buffers}, variables={**before.variables, **after.variables}
     )
-
-
-def _module(source: Untyped) -> syntax.Module | None:
-    return source.syntax if isinstance(source, Program) else source
-
-
-def _inferred(source: Untyped, given: Mapping[str, Format]) -> Inferred:
-    if (module := _module(source)) is None:
-        return Inferred({name: Unknown((format,)) for name, format in typed(source, {}).buffers.items()})
-    return infer(module, {**(source.given_types if isinstance(source, Program) else {}), **given})
-
-
-def _uses_of(names: list[str]) -> str:
-    """A pattern for these names, alone or as the start of a name such as out.min.0."""
-    longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    return rf"(?<![\w.$])(?:{longest_first})(?![\w$(]|, target| \()"

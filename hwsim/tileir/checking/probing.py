@@ -10,7 +10,7 @@ import numpy as np
 from hwsim.errors import Fault
 from hwsim.numerics.arrays import Array, BitArray
 from hwsim.numerics.formats import S32, Format, IntFormat
-from hwsim.tileir.checking.inputs import LEVELS, Level, draw_values
+from hwsim.tileir.checking.values import LEVELS, Level, draw_values
 from hwsim.tileir.ir.nodes import Node
 from hwsim.tileir.ir.program import Program
 from hwsim.tileir.running.buffers import Buffer

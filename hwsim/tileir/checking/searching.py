@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from hwsim.errors import Fault
 from hwsim.tileir.checking.comparison import Comparison, Outcome
-from hwsim.tileir.checking.inputs import LEVELS, WIDE_LEVELS, Generator, Inputs, Level, special_codes
+from hwsim.tileir.checking.inputs import Generator, Inputs
+from hwsim.tileir.checking.landmarks import Landmarks
 from hwsim.tileir.checking.shrinking import shrink
+from hwsim.tileir.checking.values import LEVELS, WIDE_LEVELS, Level, edge_levels, special_codes
 from hwsim.tileir.checking.verdict import Counterexample, Verdict
 
 TRIALS = 30
@@ -37,17 +39,16 @@ class Search:
             if outcome.difference:
                 return self.refuted(verdict, outcome)
             passed = [*passed, outcome][:3]
-        return self.concluded(verdict, passed, WIDE_LEVELS * 2, _SPECIAL_TRIALS)
+        edges = edge_levels(Landmarks(self.comparison.before, self.comparison.after).edges)
+        draws = map(self.generator.draw, (*WIDE_LEVELS, *edges) * 2)
+        return self.concluded(verdict, passed, draws, _SPECIAL_TRIALS)
 
-    def draw(self, level: Level) -> Inputs:
-        return self.generator.draw(level)
-
-    def concluded(self, verdict: Verdict, passed: list[Outcome], levels: Sequence[Level], specials: int) -> Verdict:
-        """After a trial at each of the wide `levels`, and some of special values."""
-        for level in levels:
-            wide = self.comparison.differing(self.draw(level))
-            if wide is not None and wide.exact and not wide.error:  # Halide lets a rewrite assume no overflow
-                return self.refuted(verdict, wide)
+    def concluded(self, verdict: Verdict, passed: list[Outcome], draws: Iterable[Inputs], specials: int) -> Verdict:
+        """After trials on these `draws` of unusual values, and some on infinities and NaNs."""
+        for inputs in draws:
+            outcome = self.comparison.differing(inputs)
+            if outcome is not None and not outcome.has_overflowed:  # Halide lets a rewrite assume no overflow
+                return self.refuted(verdict, outcome)
         verdict.special_counterexample = self._with_special_values(passed, specials)
         return verdict
 

@@ -9,9 +9,11 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from hwsim.errors import Fault, InvalidInput
 from hwsim.numerics.arrays import BitArray
 from hwsim.numerics.formats import B1, FloatFormat, Format
+from hwsim.tileir.checking.aims import Aim
 from hwsim.tileir.checking.fitting import Fitting, Guess
-from hwsim.tileir.checking.inputs import LEVELS, Generator, Inputs, Level, draw_values
+from hwsim.tileir.checking.inputs import Generator, Inputs
 from hwsim.tileir.checking.landmarks import Landmarks
+from hwsim.tileir.checking.values import LEVELS, Level, draw_values
 from hwsim.tileir.ir.program import Field, Program
 from hwsim.tileir.ir.spans import IllTyped
 from hwsim.tileir.layouts import Layout, layout_of, read_fields
@@ -20,8 +22,10 @@ from hwsim.tileir.running.lanes import constant
 T = TypeVar("T")
 Unpacking = Literal["gaps", "mins"]
 _ATTEMPTS = 12
+_AIMED = 4
+"""Of the attempts."""
 _LARGEST_SIZE = 1 << 10
-"""Of the constants that a size is compared with, larger ones are not tried."""
+"""Of the constants that a size is compared with, larger ones are tried only as an `Aim`."""
 _MOST_OUTPUT = 1 << 14
 """Elements, unless the pipeline needs more."""
 
@@ -67,9 +71,15 @@ class PipelineGenerator(Generator):
             self._ranks[name] = len(layout.dimensions)
             self._pinned_layouts[name] = layout
             self._pinned_fields |= layout.fields(name)
+        beyond = (field for field in self._pinned_fields if field.dimension >= self._ranks[field.buffer])
+        self.unused_pins += map(str, beyond)
+        self.pinned = {*self.pinned_variables, *map(str, self._pinned_fields)}
+        self.output_ranks = {name: rank for name, rank in self._ranks.items() if name in self._outputs}
 
-    def setup(self, number: int, unpacking: Unpacking | None = None) -> Setup:
+    def setup(self, number: int, unpacking: Unpacking | None = None, aim: Aim | None = None) -> Setup:
         """The first is the plainest, and the second is ragged. AMX's B operands are packed, but for `unpacking`.
+
+        The `aim` is given up if the pipelines refuse it.
 
         Raises `before`'s objection if it takes no setup. If `after` takes none, the setup is one that it fails on.
         """
@@ -77,7 +87,7 @@ class PipelineGenerator(Generator):
         for attempt in range(_ATTEMPTS):
             is_plain = (number == 0 and attempt == 0) or attempt >= _ATTEMPTS - 2 or unpacking is not None
             raggedness = 0 if attempt % 2 else 1 if number == 1 else 0.6
-            fitting = self._first_guess(unpacking, is_plain, raggedness)
+            fitting = self._first_guess(unpacking, is_plain, raggedness, aim if aim and attempt < _AIMED else {})
             try:
                 fitting.fit(self._sides[0])
             except Fault as fault:
@@ -115,18 +125,18 @@ class PipelineGenerator(Generator):
     def _is_settled(self, name: str) -> bool:
         return name in self.pinned_variables or name in self.landmarks.structural or name in self.landmarks.thresholds
 
-    def _first_guess(self, unpacking: Unpacking | None, is_plain: bool, raggedness: float) -> Fitting:
+    def _first_guess(self, unpacking: Unpacking | None, is_plain: bool, raggedness: float, aim: Aim) -> Fitting:
         variables = {
-            name: self._parameter(name, type.format, is_plain)
+            name: constant(aim[name], type.format) if name in aim else self._parameter(name, type.format, is_plain)
             for name, type in self.program.variables.items()
             if type.format
         }
-        fixed = {*self.pinned_variables, *map(str, self._pinned_fields)}
+        fixed = set(self.pinned)
         guesses: dict[str, Guess] = {}
         for name in sorted(self._ranks, key=lambda each: each not in self._outputs):
-            extents = self._extents(name, next(iter(guesses.values()), None), is_plain, raggedness)
+            extents = self._extents(name, next(iter(guesses.values()), None), is_plain, raggedness, aim)
             guess = guesses[name] = Guess([0] * len(extents), extents, [0] * len(extents), [1] * len(extents))
-            fixed |= self._place(name, guess, is_plain)
+            fixed |= self._place(name, guess, is_plain, aim)
             if unpacking == "gaps" and name in self.landmarks.packed and len(extents) > 2:
                 guess.gaps[0] = 4
             elif unpacking == "mins" and name in self.landmarks.packed and len(extents) > 1:
@@ -153,14 +163,19 @@ class PipelineGenerator(Generator):
             self._pick([0.5, 1, 2, 3] if isinstance(format, FloatFormat) else [-1, 0, 1, 2, 2, 3, 4, 5, 8]), format
         )
 
-    def _extents(self, name: str, first_output: Guess | None, is_plain: bool, raggedness: float) -> list[int]:
+    def _extents(self, name: str, first_output: Guess | None, is_plain: bool, raggedness: float, aim: Aim) -> list[int]:
         """One to three tiles, and by some chance a ragged end. An input's stay open, unless the pipeline uses them."""
-        extents = []
+        # Less than a tile is often not allowed, and only an assertion can say so.
+        are_guarded = all(side.is_guarded for side in self._sides)
+        extents, least = [], []
         for number in range(self._ranks[name]):
             field = str(Field(name, "extent", number))
             tile = self.landmarks.tile(field)
             thresholds = {int(each) for each in self.landmarks.thresholds.get(field, ()) if 1 < each <= _LARGEST_SIZE}
-            if name not in self._outputs and field not in self.landmarks.structural:
+            least.append(max(1 if are_guarded else tile, int(aim.get(field, 1))))
+            if field in aim:
+                extents.append(least[-1])
+            elif name not in self._outputs and field not in self.landmarks.structural:
                 extents.append(0)
             elif first_output and number < len(first_output.extents) and tile == 1 and self.rng.random() < 0.7:
                 extents.append(first_output.extents[number])
@@ -173,10 +188,7 @@ class PipelineGenerator(Generator):
             else:
                 ragged = int(self.rng.integers(1, tile)) if self.rng.random() < raggedness else 0
                 extents.append(int(self.rng.integers(1, 4)) * tile + ragged)
-        # Less than a tile is often not allowed, and only an assertion can say so.
-        are_guarded = all(side.is_guarded for side in self._sides)
-        tiles = (self.landmarks.tile(str(Field(name, "extent", number))) for number in range(len(extents)))
-        return self._within_budget(extents, [1 if are_guarded else tile for tile in tiles])
+        return self._within_budget(extents, least)
 
     def _within_budget(self, extents: list[int], least: list[int]) -> list[int]:
         """One dimension, at random, is the last to shrink."""
@@ -190,7 +202,7 @@ class PipelineGenerator(Generator):
             extents[largest] //= 2
         return extents
 
-    def _place(self, name: str, guess: Guess, is_plain: bool) -> set[str]:
+    def _place(self, name: str, guess: Guess, is_plain: bool, aim: Aim) -> set[str]:
         """Choose mins and gaps. Gives the mins that must stay at 0."""
         users = [pipeline for pipeline in self._pipelines if name in pipeline.ranks]
         asked = frozenset.intersection(*(pipeline.fields for pipeline in users))
@@ -202,6 +214,9 @@ class PipelineGenerator(Generator):
             start, stride = Field(name, "min", number), Field(name, "stride", number)
             if is_packed or start not in asked:
                 fixed.add(str(start))
+            elif str(start) in aim:
+                tile = self.landmarks.tile(str(start))
+                guess.mins[number] = int(aim[str(start)]) // tile * tile
             elif not is_plain and guess.extents[number] and self.rng.random() < 0.5:
                 guess.mins[number] = self.landmarks.tile(str(start)) * int(self.rng.integers(-2, 6))
             elif not is_plain and self.rng.random() < 0.4:
@@ -210,7 +225,9 @@ class PipelineGenerator(Generator):
             if is_packed and (number == 0 or (number == 1 and rank > 2)):
                 continue
             has_gaps = stride in asked and not is_plain and self.rng.random() < 0.5
-            if number == 0:
+            if number == 0 and stride in asked and aim.get(str(stride), 0) > 0:
+                guess.strides[0] = int(aim[str(stride)])
+            elif number == 0:
                 guess.strides |= {0: self._pick([2, 3])} if has_gaps else {}
             elif stride in asked:
                 guess.alignments[number - 1] = self.landmarks.tile(str(stride))
