@@ -72,13 +72,19 @@ def evaluate(
     layouts = _layouts(program, {name: np.shape(array) for name, array in given.items()}, variables)
     values |= variables_of(layouts) if program.pipeline else {}
 
-    def run(*, junk: bool) -> Run:
+    def run(*, junk: bool = False, junk_casts: bool = False) -> Run:
         fresh = {name: _buffer(name, program, arrays.get(name), layouts[name]) for name in program.buffers}
-        return Run(program, fresh, values, Settings(gpu_of(arch), junk=junk)).finish()
+        return Run(program, fresh, values, Settings(gpu_of(arch), junk=junk, junk_casts=junk_casts)).finish()
 
-    done = run(junk=False)
-    if done.memory.uninitialised_loads:
-        _require_same_results(done, run(junk=True), layouts)
+    done = run()
+    load = next(iter(done.memory.uninitialised_loads), None)
+    if load and (changed := _first_change(done, run(junk=True), layouts)):
+        cause = f"this is the first load of elements that nothing stored, and {changed} depends on such elements."
+        raise Fault("bad-state", load.form.placed(cause))
+    cast = next(iter(done.expressions.unfit_casts), None) if program.pipeline else None
+    if cast and (changed := _first_change(done, run(junk_casts=True), layouts)):
+        cause = f"this is the first cast of a float that does not fit, and {changed} depends on such a cast."
+        raise Fault("bad-operand", cast.form.placed(f"{cause} Clamp the float, or use saturating_cast."))
     final, reads = {}, {}
     for name, buffer in done.buffers.items():
         places = layouts[name].places.reshape(arrays[name].shape if name in arrays else layouts[name].places.shape)
@@ -107,14 +113,11 @@ def _buffer(name: str, program: Program, array: BitArray | None, layout: Layout)
     return Buffer(name, memory, origin=layout.origin)
 
 
-def _require_same_results(first: Run, second: Run, layouts: Mapping[str, Layout]) -> None:
-    """Of runs whose allocations started with different contents."""
+def _first_change(first: Run, second: Run, layouts: Mapping[str, Layout]) -> str | None:
+    """A result that differs between two runs, which chose otherwise for what Halide leaves open."""
     pairs = zip(first.values, second.values, strict=True)
     changed = ["the value" for ours, theirs in pairs if (ours.codes != theirs.codes).any()]
     for name, buffer in first.buffers.items():
         if (places := np.flatnonzero(buffer.codes != second.buffers[name].codes)).size:
             changed.append(layouts[name].element(name, int(places[0])))
-    if changed:
-        load = next(iter(first.memory.uninitialised_loads))
-        cause = f"this is the first load of elements that nothing stored, and {changed[0]} depends on such elements."
-        raise Fault("bad-state", load.form.placed(cause))
+    return changed[0] if changed else None

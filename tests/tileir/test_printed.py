@@ -21,6 +21,8 @@ EXPRESSIONS = [
     ("ramp(ramp(0, 1, 2), x2(10), 2)", [0, 1, 10, 11]),
     ("(let t = (3 + 4) in (let t = (t*t) in (t - 1)))", [48]),
     ("int8((uint16)200)", [-56]),
+    ("uint1x4(ramp(-1, 1, 4))", [True, False, True, False]),
+    ("uint1x3(ramp(0.500000f, 0.500000f, 3))", [False, True, True]),
     ("reinterpret<uint16x2>(1.000000f)", [0, 0x3F80]),
     ("select((uint1)0, x2(1), ramp(5, 1, 2))", [5, 6]),
     ("shuffle(ramp(0, 1, 2), x2(7), 3, 1, 1)", [7, 1, 1]),
@@ -120,6 +122,11 @@ def assert_runs_as_in_order(body):
 @pytest.mark.parametrize("examples", [15, pytest.param(200, marks=pytest.mark.long)])
 def test_batched_loops_give_the_results_of_running_in_order(examples):
     settings(max_examples=examples)(given(st.lists(STATEMENTS, min_size=1, max_size=3))(assert_runs_as_in_order))()
+
+
+def test_a_lerp_of_floats_is_noted():
+    assert "lerp (line 1)" in evaluate("(float32)lerp(1.000000f, 2.000000f, (uint8)3)").notes[0]
+    assert not evaluate("(uint8)lerp((uint8)1, (uint8)2, (uint8)3)").notes
 
 
 def test_a_fault_is_the_first_in_the_programs_order():

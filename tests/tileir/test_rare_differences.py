@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hwsim import InvalidInput, Unsupported
+from hwsim import Fault, InvalidInput, Unsupported
 from hwsim.tileir import check, evaluate
 from tests.tileir.terms import loop, pipeline
 
@@ -38,6 +38,19 @@ def test_terms_are_tried_at_edges_too():
     x = "(int16x8)x[ramp(0, 1, 8)]"
     example = check(f"(int16x8)saturating_sub(x8((int16)0), {x})", f"x8((int16)0) - {x}").counterexample
     assert -32768 in example.buffers["x"]
+
+
+def test_a_float_that_does_not_fit_may_be_cast_but_not_used():
+    clamped, bare = mapping("(uint8)saturating_cast(a[x])"), mapping("uint8(a[x])")
+    unchosen = mapping("select(a[x] < 0.000000f, (uint8)0, select(a[x] < 256.000000f, uint8(a[x]), (uint8)255))")
+    buffers = {"a": np.float32([-3, 255.5, 256]), "out": np.zeros(3, np.uint8)}
+    assert evaluate(unchosen, buffers).buffers["out"].tolist() == [0, 255, 255]
+    with pytest.raises(Fault, match=r"line 7.*float that does not fit, and out\(0\) depends"):
+        evaluate(bare, buffers)
+    verdict = check(clamped, bare, trials=2, types={"a": "f32"})
+    assert (verdict.equivalent, "line 7 of after casts a float that does not fit" in str(verdict)) == (False, True)
+    assert check(clamped, unchosen, trials=2)
+    assert check(bare, bare, trials=2, types={"a": "f32"})
 
 
 def specialised(condition, rank=1):

@@ -28,15 +28,13 @@ def first_store(comparison: Comparison, outcome: Outcome) -> FirstStore | None:
     name, places = outcome.difference.buffer, outcome.difference.places
     if name is None or places is None:
         return None
-    before, after = (
-        comparison.run(side, outcome.inputs, junk=junk, traces=True).finish()
-        for side, junk in ((comparison.before, False), (comparison.after, True))
-    )
+    before = comparison.run(comparison.before, outcome.inputs, traces=True).finish()
+    after = comparison.run(comparison.after, outcome.inputs, like=before, traces=True).finish()
     ours, theirs = _by_statement(before), _by_statement(after)
     wrong = list(_wrong_outputs(theirs, outcome, name, places, before, after))
     has_twins = [_signature(each) for each in ours] == [_signature(each) for each in theirs]
     if has_twins:  # lanes that no result needs may hold junk, so both sides get the same
-        twins = _by_statement(comparison.run(comparison.before, outcome.inputs, junk=True, traces=True).finish())
+        twins = _by_statement(comparison.run(comparison.before, outcome.inputs, like=before, traces=True).finish())
         wrong = list(_unlike_twins(twins, theirs, outcome)) or wrong
     if wrong:
         return _earliest("after", after, wrong)

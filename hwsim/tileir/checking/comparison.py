@@ -100,18 +100,26 @@ class Comparison:
     def __init__(self, before: Program, after: Program, compared: Sequence[str], arch: str) -> None:
         self.before, self.after, self.compared, self._arch = before, after, compared, arch
 
-    def run(self, side: Program, inputs: Inputs, *, junk: bool, traces: bool = False) -> Run:
-        """A constant that both sides print alike is taken to be the same."""
+    def run(self, side: Program, inputs: Inputs, *, like: Run | None = None, traces: bool = False) -> Run:
+        """A constant that both sides print alike is taken to be the same.
+
+        A run that is to be compared with the one it is `like` has junk where Halide leaves a value open: in fresh
+        allocations, and from a pipeline's casts of floats that do not fit, unless the other run has such casts too.
+        """
         other = self.after if side is self.before else self.before
         errors = {
             value: error for value, error in side.rounded_constants.items() if value not in other.rounded_constants
         }
-        settings = Settings(self._arch, tracks_rounding=True, constant_errors=errors, junk=junk, traces=traces)
+        settings = Settings(self._arch, tracks_rounding=True, constant_errors=errors, traces=traces)
+        if like is not None:
+            junk_casts = side.pipeline is not None and not like.expressions.unfit_casts
+            settings = settings._replace(junk=True, junk_casts=junk_casts)
         return Run(side, inputs.fresh_buffers(), {**inputs.variables, **variables_of(inputs.layouts)}, settings)
 
     def outcome(self, inputs: Inputs) -> Outcome:
-        """Raises a fault of `before`. The sides' allocations start differently, so that using one too early shows."""
-        before, after = self.run(self.before, inputs, junk=False).finish(), self.run(self.after, inputs, junk=True)
+        """Raises a fault of `before`."""
+        before = self.run(self.before, inputs).finish()
+        after = self.run(self.after, inputs, like=before)
         error = None
         try:
             after.finish()

@@ -65,6 +65,12 @@ class PipelineSearch(Search):
             verdict.layout_counterexample = self._with_unpacked_operands()
         return verdict
 
+    def refuted(self, verdict: Verdict, outcome: Outcome) -> Verdict:
+        cast = next(iter(outcome.after.expressions.unfit_casts), None) if outcome.after else None
+        if cast and not outcome.before.expressions.unfit_casts:
+            verdict.notes += (f"line {cast.form.line} of after casts a float that does not fit, which gives any value",)
+        return super().refuted(verdict, outcome)
+
     def explained(self, outcome: Outcome) -> Counterexample:
         return replace(outcome.counterexample(), first_store=first_store(self.comparison, outcome))
 

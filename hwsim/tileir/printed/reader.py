@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from hwsim.numerics.formats import Format
+from hwsim.numerics.formats import FloatFormat, Format
 from hwsim.tileir.ir import functions
 from hwsim.tileir.ir.nodes import Node, nodes_under
 from hwsim.tileir.ir.program import Pipeline, Program
@@ -59,12 +59,19 @@ def _pipeline(module: Module, expressions: Expressions, nodes: list[Node]) -> Pi
     return Pipeline(module.main.parameters, ranks, outputs, frozenset(expressions.queries.fields), is_guarded)
 
 
+def _is_approximated(node: Node) -> bool:
+    """Halide expands a lerp after printing, and may then reorder its floats even under strict_float."""
+    if node.op != "Function":
+        return False
+    return node.detail in functions.APPROXIMATED or (node.detail == "lerp" and isinstance(node.format, FloatFormat))
+
+
 def _doubts(expressions: Expressions, nodes: list[Node]) -> tuple[str, ...]:
     readings = {
         form.text: (form, each.reading) for form, each in reversed(expressions.constants.items()) if each.reading
     }
-    calls = {node.detail: node.form for node in reversed(nodes) if node.op == "Function"}
-    approximated = [(form, name) for name, form in calls.items() if name in functions.APPROXIMATED]
+    calls = {node.detail: node.form for node in reversed(nodes) if _is_approximated(node)}
+    approximated = [(form, name) for name, form in calls.items()]
     notes = []
     for places, words in (
         (list(readings.values()), "Halide prints only six decimals of a constant, so these may be a little off"),

@@ -10,7 +10,7 @@ import numpy as np
 
 from hwsim.errors import Fault
 from hwsim.numerics.arrays import Array, BitArray
-from hwsim.numerics.formats import FloatFormat
+from hwsim.numerics.formats import FloatFormat, IntFormat
 from hwsim.tileir.ir.nodes import FRESH_BUFFER, Node
 from hwsim.tileir.ir.signatures import parameter_kind
 from hwsim.tileir.limits import MAX_NESTING
@@ -20,7 +20,7 @@ from hwsim.tileir.running.buffers import Buffer, Pointer
 from hwsim.tileir.running.frames import Frame
 from hwsim.tileir.running.lanes import Lanes, cast, constant, from_numbers, joined, numbers
 from hwsim.tileir.running.matrices import Context
-from hwsim.tileir.running.memory import Memory
+from hwsim.tileir.running.memory import JUNK, Memory
 from hwsim.tileir.running.plans import Step, plan_of
 from hwsim.tileir.running.tiles import Tile
 
@@ -35,6 +35,8 @@ class Settings(NamedTuple):
     """A drift for some float constants."""
     junk: bool = False
     """Allocations start as something other than zeros."""
+    junk_casts: bool = False
+    """A float that an integer type cannot hold is cast to something other than the nearest that it can."""
     traces: bool = False
     skips_products: bool = False
     """A tile_matmul gives its C, for a run in which only addresses matter."""
@@ -62,6 +64,8 @@ class Expressions:
         self.notes: dict[str, None] = {}
         self.hazards: dict[str, str] = {}
         """By its kind of `Fault`, the first thing that compiled code might not survive, though this run goes on."""
+        self.unfit_casts: dict[Node, None] = {}
+        """Those that met a float that their integer type cannot hold. Halide leaves the result open."""
         self.is_steered = False
         """Rounding may have chosen a branch or a store's address, so no drift is a bound."""
         self.constants: dict[Node, Any] = {}
@@ -120,7 +124,7 @@ class Expressions:
             return self._store(node, frame, *operands)
         match op, [vector(operand) for operand in operands]:
             case "Cast", [x]:
-                return drift.applied(partial(cast, target=node.format), x)
+                return drift.applied(partial(self._cast, node), x)
             case "Broadcast", [x]:
                 run, count = detail
                 return x.moved(
@@ -163,6 +167,19 @@ class Expressions:
                 ("constant", node.format), np.full((1, 1), self._settings.constant_errors[node.detail])
             )
         return Lanes.of(bits, error)
+
+    def _cast(self, node: Node, value: BitArray) -> BitArray:
+        target, result = node.format, cast(value, node.format)
+        if not (isinstance(value.format, FloatFormat) and isinstance(target, IntFormat)):
+            return result
+        whole = np.trunc(numbers(value))
+        fits = (whole >= target.min) & (whole < float(target.max + 1))
+        if fits.all():
+            return result
+        self.unfit_casts[node] = None
+        if not self._settings.junk_casts:
+            return result
+        return result.with_codes(np.where(fits, result.codes, result.codes ^ 1 if target.bits == 1 else JUNK))
 
     def _ramp(self, base: Lanes, stride: Lanes, count: int) -> Lanes:
         steps = Lanes.of(from_numbers(np.arange(count)[None, :, None], base.format))

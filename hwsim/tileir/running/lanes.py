@@ -53,9 +53,10 @@ def numbers(bits: BitArray) -> Array:
 
 
 def cast(bits: BitArray, target: Format) -> BitArray:
-    """To nearest even, or toward zero into an integer. Integers wrap, and anything but zero is true."""
+    """To nearest even, or toward zero into an integer. Integers wrap, and a boolean is one of one bit."""
     if target is B1:
-        return BitArray((numbers(bits) != 0).view(np.uint8), B1)
+        is_true = numbers(bits) >= 1 if isinstance(bits.format, FloatFormat) else (bits.codes & 1) == 1
+        return BitArray(is_true.view(np.uint8), B1)
     if isinstance(bits.format, IntFormat) and isinstance(target, IntFormat):
         return BitArray(bits.to_numpy().astype(target.code_dtype), target)
     if target in (F32, F64) and bits.format.bits <= target.bits and ieee.host_is_ieee():  # at most one rounding

@@ -17,7 +17,7 @@ from hwsim.tileir.running.frames import Frame
 from hwsim.tileir.running.lanes import Lanes
 
 _MOST_BATCHED_ELEMENTS = 1 << 22
-_JUNK = 93
+JUNK = 93
 """Unlike 0 and 1, it shows through most arithmetic; and it is too small to make that overflow."""
 
 
@@ -49,7 +49,7 @@ class Memory:
         if sizes.sum() > MAX_ELEMENTS:
             raise node.form.unsupported(f"{name} has over {MAX_ELEMENTS} elements. Use smaller sizes.")
         sizes = sizes.astype(np.int64)
-        junk = format.nan_code if isinstance(format, FloatFormat) else 1 if format is B1 else _JUNK
+        junk = format.nan_code if isinstance(format, FloatFormat) else 1 if format is B1 else JUNK
         buffer = Buffer(name, BitArray(np.full(sizes.sum(), junk if self._junk else 0, format.code_dtype), format))
         buffer.depth, buffer.is_initialised = len(batches), False
         return Pointer(buffer) if frame.count == 1 else Pointer(buffer, np.cumsum(sizes, axis=0) - sizes, sizes)
