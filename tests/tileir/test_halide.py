@@ -10,7 +10,7 @@ import hwsim
 from hwsim.amx import vnni_pack
 from hwsim.tileir import check, evaluate, parse
 from tests.support import assert_same_bits, random_matrix
-from tests.tileir.pipelines import BARE, GUARDED, PIPELINES, amx_matmul, box_blur, gpu_blur, hl
+from tests.tileir.pipelines import BARE, GUARDED, PIPELINES, Case, amx_matmul, box_blur, gpu_blur, hl
 
 QUICK = ("asynchronous", "equalize")
 NAMES = [name if name in QUICK else pytest.param(name, marks=pytest.mark.long) for name in PIPELINES]
@@ -61,6 +61,20 @@ def test_the_output_is_fitted_to_a_pinned_input():
     assert check(plain, tiled, {"in": image}, {"in.min.0": 100}, trials=3)
     example = check(plain, tiled.replace("(uint16)3", "(uint16)5"), {"in": image}, {"in.min.0": 100}).counterexample
     assert (example.buffers["in"] == image).all()
+
+
+def test_a_specialisation_for_an_input_smaller_than_a_vector_is_tried():
+    texts = []
+    for scheduled in (False, True):
+        source, out, x = hl.ImageParam(U8, 1, "in"), hl.Func("out"), hl.Var("x")
+        out[x] = source[x] + 1
+        if scheduled:
+            out.specialize(source.width() == 5)
+            out.vectorize(x, 32, hl.TailStrategy.GuardWithIf)
+        texts.append(Case(out, (5,), {source: (5,)}).text())
+    assert check(*texts, trials=1)
+    example = check(texts[0], texts[1].replace("] + (uint8)1", "] + (uint8)2"), trials=1).counterexample
+    assert example.buffers["in"].shape == (5,)
 
 
 def lowerings(target, *arguments):

@@ -48,6 +48,7 @@ class PipelineGenerator(Generator):
         arch: str,
     ) -> None:
         self._sides, self._arch = sides, arch
+        self._are_guarded = all(side.is_guarded for side in sides)
         self._pipelines = [side.pipeline for side in sides if side.pipeline is not None]
         self._pinned_fields = read_fields(self._pipelines, variables)
         parameters = {name: value for name, value in variables.items() if Field.named(name) not in self._pinned_fields}
@@ -132,6 +133,9 @@ class PipelineGenerator(Generator):
             if type.format
         }
         fixed = set(self.pinned)
+        if self._are_guarded:  # then outputs can be shrunk to fit an input's size
+            aimed = filter(None, map(Field.named, aim))
+            fixed |= {str(field) for field in aimed if field.kind == "extent" and field.buffer not in self._outputs}
         guesses: dict[str, Guess] = {}
         for name in sorted(self._ranks, key=lambda each: each not in self._outputs):
             extents = self._extents(name, next(iter(guesses.values()), None), is_plain, raggedness, aim)
@@ -165,14 +169,13 @@ class PipelineGenerator(Generator):
 
     def _extents(self, name: str, first_output: Guess | None, is_plain: bool, raggedness: float, aim: Aim) -> list[int]:
         """One to three tiles, and by some chance a ragged end. An input's stay open, unless the pipeline uses them."""
-        # Less than a tile is often not allowed, and only an assertion can say so.
-        are_guarded = all(side.is_guarded for side in self._sides)
         extents, least = [], []
         for number in range(self._ranks[name]):
             field = str(Field(name, "extent", number))
             tile = self.landmarks.tile(field)
             thresholds = {int(each) for each in self.landmarks.thresholds.get(field, ()) if 1 < each <= _LARGEST_SIZE}
-            least.append(max(1 if are_guarded else tile, int(aim.get(field, 1))))
+            # Less than a tile is often not allowed, and only an assertion can say so.
+            least.append(max(1 if self._are_guarded else tile, int(aim.get(field, 1))))
             if field in aim:
                 extents.append(least[-1])
             elif name not in self._outputs and field not in self.landmarks.structural:
