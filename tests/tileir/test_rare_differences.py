@@ -1,5 +1,7 @@
 """Pairs that differ only on inputs that chance would seldom give, and pairs that only look as if they differed."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -108,6 +110,15 @@ def test_arguments_match_whatever_their_names(ours, theirs):
 def test_an_unused_argument_does_not_stop_a_match():
     before = mapping("a[x]*2")
     assert check(before, before.replace("out", "out$1").replace("(a, ", "(a, unused, "), trials=1)
+
+
+def test_buffers_match_without_a_heading():
+    def bare(text):
+        return text.split("\n", 1)[1].removesuffix("}\n")
+
+    before = mapping("a[x]*2")
+    assert check(before, bare(before).replace("out", "result"), trials=1)
+    assert check(bare(before), re.sub(r"\b(a|out)\b", r"\1$2", bare(before)), trials=1)
 
 
 def test_a_type_that_one_side_settles_carries_over_to_other_buffers():

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 
 from hwsim.tileir.ir.program import Program
 from hwsim.tileir.ir.spans import Span
 from hwsim.tileir.parsing import Untyped, module_of
 from hwsim.tileir.printed.renaming import renamed
+from hwsim.tileir.printed.syntax import Module
 
 _NUMBERING = re.compile(r"\$\d+")
 
@@ -19,18 +19,23 @@ def with_arguments_of(before: Untyped, after: Untyped) -> Untyped:
     ours, theirs = module_of(before), module_of(after)
     if ours is None or theirs is None:
         return after
-    names = _matched(ours.main.parameters, theirs.main.parameters)
+    has_headings = bool(ours.main.parameters and theirs.main.parameters)
+    arguments = [module.main.parameters if has_headings else _buffers(module) for module in (ours, theirs)]
+    new = [name for name in arguments[0] if name not in arguments[1]]
+    old = [name for name in arguments[1] if name not in arguments[0]]
+    if len(old) == len(new) and (has_headings or len(old) == 1):
+        names = dict(zip(old, new, strict=True))
+    else:  # their order says nothing, but a process's second `out` is printed as `out$1`
+        by_stem = {_NUMBERING.sub("", name): name for name in new}
+        names = {name: by_stem.pop(stem) for name in old if (stem := _NUMBERING.sub("", name)) in by_stem}
     return renamed(theirs, names) if names else after
 
 
-def _matched(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
-    """Our name for each of theirs that we lack. A process's second `out` is printed as `out$1`. Others go by order."""
-    old = [name for name in theirs if name not in ours]
-    new = [name for name in ours if name not in theirs]
-    if len(old) == len(new):
-        return dict(zip(old, new, strict=True))
-    by_stem = {_NUMBERING.sub("", name): name for name in new}
-    return {name: by_stem.pop(stem) for name in old if (stem := _NUMBERING.sub("", name)) in by_stem}
+def _buffers(module: Module) -> list[str]:
+    """The caller's, in a text such as a conceptual_stmt, which has no heading to list them."""
+    used = dict.fromkeys(form.text for form in module.forms() if form.kind == "name")
+    defined = {form.text for form in module.forms() if form.kind in ("let", "let-in")}
+    return [name.removesuffix(".buffer") for name in used if name.endswith(".buffer") and name not in defined]
 
 
 def merged(before: Program, after: Program) -> Program:
