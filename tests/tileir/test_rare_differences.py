@@ -85,6 +85,29 @@ def test_a_race_that_only_after_has_is_a_difference():
     assert check(racy, racy, trials=1)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        pytest.param("t[x + 1] = a[x]\nout[x] = t[x]", id="a load of an earlier iteration's store"),
+        pytest.param("out[x] = t[0]\nif (x == 3) {\nt[0] = a[x]\n}", id="a store after earlier iterations' loads"),
+        pytest.param("out[0] = a[x]", id="two stores"),
+    ],
+)
+def test_a_race_that_running_in_order_hides(body):
+    start = "allocate t[int32 * 5]\nt[0] = 7\n"
+    plain = pipeline(start + loop(loop(body, "for (x, 0, 4)"), "parallel (once, 0, 1)"))
+    racy = plain.replace("for (", "parallel (")
+    verdict = check(plain, racy)
+    assert not verdict
+    assert re.search("after fails at line 9, column 1: the results change.*a race", str(verdict))
+    assert check(racy, racy, trials=4)
+
+
+def test_parallel_tiles_that_overlap_are_no_race():
+    tiles = loop("out[ramp(min(x*4, 6), 1, 4)] = a[ramp(min(x*4, 6), 1, 4)]*x4(2)", "parallel (x, 0, 3)")
+    assert check(pipeline(loop("out[x] = a[x]*2", "for (x, 0, 10)")), pipeline(tiles), trials=4)
+
+
 def test_a_false_claim_of_alignment_is_a_difference_if_no_constraint_could_make_it_true():
     guard = 'assert(0 < 1, halide_error_bad_dimensions("Output buffer out", 1, 1))\n'
     plain = "out[0] = 1\nallocate t[int32 * 4]\nt[ramp(1, 1, 2)] = x2(0)"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from hwsim.numerics.arrays import Array
 from hwsim.numerics.formats import FloatFormat
 from hwsim.tileir.checking.inputs import Inputs
 from hwsim.tileir.checking.verdict import Counterexample
+from hwsim.tileir.ir.nodes import Node
 from hwsim.tileir.ir.program import Program
 from hwsim.tileir.ir.spans import IllTyped
 from hwsim.tileir.layouts import variables_of
@@ -100,7 +101,15 @@ class Comparison:
     def __init__(self, before: Program, after: Program, compared: Sequence[str], arch: str) -> None:
         self.before, self.after, self.compared, self._arch = before, after, compared, arch
 
-    def run(self, side: Program, inputs: Inputs, *, like: Run | None = None, traces: bool = False) -> Run:
+    def run(
+        self,
+        side: Program,
+        inputs: Inputs,
+        *,
+        like: Run | None = None,
+        traces: bool = False,
+        backwards: Collection[Node] = (),
+    ) -> Run:
         """A constant that both sides print alike is taken to be the same.
 
         A run that is to be compared with the one it is `like` has junk where Halide leaves a value open: in fresh
@@ -110,7 +119,9 @@ class Comparison:
         errors = {
             value: error for value, error in side.rounded_constants.items() if value not in other.rounded_constants
         }
-        settings = Settings(self._arch, tracks_rounding=True, constant_errors=errors, traces=traces)
+        settings = Settings(
+            self._arch, tracks_rounding=True, constant_errors=errors, traces=traces, backwards=backwards
+        )
         if like is not None:
             junk_casts = side.pipeline is not None and not like.expressions.unfit_casts
             settings = settings._replace(junk=True, junk_casts=junk_casts)
@@ -157,7 +168,7 @@ class Comparison:
         is_unbounded = any(run.expressions.is_steered for run in (before, after))
         pairs: list[tuple[int | str, Lanes, Lanes]] = [
             *((number, *pair) for number, pair in enumerate(zip(before.values, after.values, strict=True))),
-            *((name, _contents(before.buffers[name]), _contents(after.buffers[name])) for name in self.compared),
+            *((name, contents(before.buffers[name]), contents(after.buffers[name])) for name in self.compared),
         ]
         for what, ours, theirs in pairs:
             differs = differences(ours, theirs, exact=exact)
@@ -190,7 +201,7 @@ def element(inputs: Inputs, name: str, place: int) -> str:
     return inputs.layouts[name].element(name, place) if inputs.layouts else f"{name}[{place}]"
 
 
-def _contents(buffer: Buffer) -> Lanes:
+def contents(buffer: Buffer) -> Lanes:
     return Lanes(buffer.codes, buffer.format, buffer.drift)
 
 

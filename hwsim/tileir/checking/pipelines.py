@@ -11,6 +11,7 @@ from hwsim.tileir.checking import aims
 from hwsim.tileir.checking.blame import first_store
 from hwsim.tileir.checking.comparison import Comparison, Outcome
 from hwsim.tileir.checking.inputs import Inputs
+from hwsim.tileir.checking.races import new_race
 from hwsim.tileir.checking.searching import TRIALS, Search, always_faults
 from hwsim.tileir.checking.setups import PipelineGenerator, Setup, Unpacking
 from hwsim.tileir.checking.values import LEVELS, WIDE_LEVELS, Level, edge_levels
@@ -57,6 +58,10 @@ class PipelineSearch(Search):
                 undecided += outcome.is_undecided
             if outcome.difference:
                 return self.refuted(verdict, outcome)
+            if aim is not None or number % _TRIALS_PER_SETUP == 0:
+                verdict.error = new_race(self.comparison, outcome)
+                if verdict.error:
+                    return verdict
             passed = [*passed, outcome][:3]
         if self.concluded(verdict, passed, self._unusual_inputs(verdict), _SPECIAL_TRIALS):
             _refuse_if_undecided(verdict, undecided)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hwsim.errors import HwsimError
+from hwsim.errors import Fault, HwsimError
 from hwsim.numerics.arrays import Array
 
 _SHOWN = 8
@@ -72,7 +72,9 @@ class Verdict:
             trials = f"{self.trials} trials" if self.trials > 1 else "1 trial"
             lines = [f"No difference in {trials}{'' if self.exact else ', within rounding error'}."]
         else:
-            lines = [f"Not equivalent: {self.counterexample or f'after is ill-typed: {self.error}'}".rstrip(".") + "."]
+            failure = "fails at" if isinstance(self.error, Fault) else "is ill-typed:"
+            cause = self.counterexample or f"after {failure} {self.error}"
+            lines = [f"Not equivalent: {cause}".rstrip(".") + "."]
         if self.counterexample and self.counterexample.first_store:
             lines.append(f"The first store that differs is at {self.counterexample.first_store}.")
         for name, indices in self.extra_reads.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,6 +40,8 @@ class Settings(NamedTuple):
     traces: bool = False
     skips_products: bool = False
     """A tile_matmul gives its C, for a run in which only addresses matter."""
+    backwards: Collection[Node] = ()
+    """The loops that run from their last iteration to their first."""
 
 
 class Refusal(Fault):

@@ -45,6 +45,7 @@ class Run:
         """The statements that ran."""
         self.steps = 0
         """Statements, counting each once for its whole batch."""
+        self._backwards = settings.backwards
         self._iterations = 0
         self._loops_in_order: set[Node] = set()
 
@@ -119,17 +120,23 @@ class Run:
         self._iterations += int(np.maximum(frame.spread(extents), 0).sum())
         if self._iterations > MAX_ITERATIONS:
             raise node.form.unsupported(f"the loops have over {MAX_ITERATIONS} iterations. Use smaller sizes.")
+        if node in self._backwards:
+            first = first + extents - 1
         in_order = _frame_in(node, frame, None)
         while done < longest:
+            start = first + self._step(node) * done
             count = self._batch_size(node, frame, longest - done)
             if count > 1:
-                done += count if self._batched(node, frame, first + done, np.clip(extents - done, 0, count)) else 0
+                done += count if self._batched(node, frame, start, np.clip(extents - done, 0, count)) else 0
                 continue
-            in_order.values[node.detail.counter] = Lanes.of(from_numbers(first + done, S32))
+            in_order.values[node.detail.counter] = Lanes.of(from_numbers(start, S32))
             unfinished = in_order if len(extents) == 1 else in_order.where(extents[:, 0] > done)
             assert unfinished is not None
             yield from self.execute(node.children[2], unfinished)
             done += 1
+
+    def _step(self, loop: Node) -> int:
+        return -1 if loop in self._backwards else 1
 
     def _batch_size(self, node: Node, frame: Frame, remaining: int) -> int:
         loop: Loop = node.detail
@@ -169,7 +176,8 @@ class Run:
         picks = np.repeat(np.arange(frame.count), each)
         numbers = (np.arange(picks.size) - (np.cumsum(each) - each)[picks])[:, None]
         inner = _frame_in(node, frame, picks)
-        inner.values[node.detail.counter] = Lanes.of(from_numbers(frame.spread(first)[picks] + numbers, S32))
+        counters = frame.spread(first)[picks] + self._step(node) * numbers
+        inner.values[node.detail.counter] = Lanes.of(from_numbers(counters, S32))
         with self.memory.batching.batch(node, int(each.max())) as shift:
             inner.times = inner.times | numbers << shift | 1 << TIME_BITS
             for _ in self.execute(node.children[2], inner):
