@@ -8,6 +8,8 @@ from hwsim.accumulate.rule import Engine, Rule
 from hwsim.errors import InvalidInput, PerformanceWarning, check_choice, warn
 
 ENGINES = ("auto", "numpy", "numba")
+OUTPUTS_PER_CALL = 2048
+"""Calling NumPy costs as much as computing this many outputs, so a smaller job counts as that much work."""
 _INSTALL = "Install the 'fast' extra: pip install '.[fast]' in a checkout of hwsim, or pip install numba."
 
 # In products. Starting Numba costs about what NumPy needs for this many.

@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from hwsim.accumulate.engine import ENGINES, engine_for
+from hwsim.accumulate.engine import ENGINES, OUTPUTS_PER_CALL, engine_for
 from hwsim.amx.config import MAX_ROWS, TILES, TileConfig
 from hwsim.amx.faults import GeneralProtection, InvalidOpcode
 from hwsim.amx.rows import Rows, rows_in
@@ -22,8 +22,6 @@ from hwsim.numerics.arrays import Array, ArrayLike, BitArray
 from hwsim.numerics.formats import F16, FORMATS, TypeLike, format_of
 
 _RELEASED = TileConfig(palette=0)
-_OUTPUTS_PER_CALL = 2048
-"""A tile is so small that calling NumPy costs as much as computing this many outputs."""
 
 
 class Form(NamedTuple):
@@ -136,7 +134,7 @@ class TileUnit:
             left = left[:, np.arange(left.shape[1]) ^ 1]
         total = self._bytes_of(c).view(np.uint32)
         operands = BitArray(left[None], path.a), BitArray(right[None], path.b), BitArray(total[None], path.d)
-        work = 0 if path.rule.is_easy(*operands) else _OUTPUTS_PER_CALL * left.shape[1]
+        work = 0 if path.rule.is_easy(*operands) else OUTPUTS_PER_CALL * left.shape[1]
         result = path.rule.apply(*operands, engine_for(path.rule, self.engine, work))
         self.data[c] = 0
         self.data[c].view(np.uint32)[: total.shape[0], : total.shape[1]] = result.codes[0]

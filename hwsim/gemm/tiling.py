@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwsim.accumulate.engine import engine_for
+from hwsim.accumulate.engine import OUTPUTS_PER_CALL, engine_for
 from hwsim.accumulate.rule import Engine
 from hwsim.gemm.problem import Problem
 from hwsim.numerics.arrays import BitArray
@@ -42,7 +42,7 @@ def run(problem: Problem, engine: str, threads: int | None, progress: Progress) 
     *batch, m, n = problem.c.shape
     whole = _Extent(math.prod(batch), m, n, schedule.k)
     # NumPy pays for each block in Python, however few outputs there are.
-    chosen = engine_for(schedule.datapath.rule, engine, max(whole.items * m * n, 2048) * whole.k)
+    chosen = engine_for(schedule.datapath.rule, engine, max(whole.items * m * n, OUTPUTS_PER_CALL) * whole.k)
     threads = max(1, min(threads, math.prod(whole) // _LEAST_PER_THREAD))
     tile = _tile_extent(whole, _FAST_TILE if schedule.datapath.rule.is_fast(chosen) else _SLOW_TILE, threads)
 

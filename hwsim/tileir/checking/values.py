@@ -118,6 +118,6 @@ def _float_edges(edges: Edges, format: FloatFormat) -> list[Array]:
         from_numbers(np.array(_TIES), format).codes,
         from_numbers(np.concatenate([multiples, midpoints]), format).codes,
     ]
-    least = 2.0 ** (2 - 2 ** (format.exponent_bits - 1))
+    least = 2.0**format.emin
     sizes = [np.abs(numbers(BitArray(codes, format))) for codes in kinds]
     return [codes[np.isfinite(size) & (size >= least)] for codes, size in zip(kinds, sizes, strict=True)]
